@@ -1,0 +1,47 @@
+"""PonderNet on multi-step arithmetic, after Aoki et al. (NLP2022). See docs/api.md."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from paperlib.data import Dataset as Dataset
+    from paperlib.data import make_dataset as make_dataset
+    from paperlib.data import make_sums as make_sums
+    from paperlib.evaluation import solve as solve
+    from paperlib.evaluation import trace as trace
+    from paperlib.halting import halting_distribution as halting_distribution
+    from paperlib.halting import halting_kl as halting_kl
+    from paperlib.lab import Lab as Lab
+    from paperlib.problems import Problem as Problem
+    from paperlib.problems import parse as parse
+    from paperlib.store import load as load
+    from paperlib.training import train as train
+
+# Imported on first use, so that parsing, generating and `--help` do not wait for torch.
+_HOMES = {
+    "Problem": "problems",
+    "parse": "problems",
+    "Dataset": "data",
+    "make_dataset": "data",
+    "make_sums": "data",
+    "halting_distribution": "halting",
+    "halting_kl": "halting",
+    "train": "training",
+    "solve": "evaluation",
+    "trace": "evaluation",
+    "load": "store",
+    "Lab": "lab",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'paperlib' has no attribute {name!r}")
+    return getattr(import_module(f"paperlib.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

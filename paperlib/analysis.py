@@ -1,0 +1,138 @@
+"""Stored runs in, tables out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+
+from paperlib.config import MODELS, TABLE1, setting_name
+from paperlib.store import Run
+
+# Table 1 of Aoki et al. (2022), one run a cell. It leaves Vanilla on the last row blank.
+PAPER_TABLE1 = pd.DataFrame(
+    [
+        (0.63, 0.75, 0.94),
+        (0.945, 1.0, 0.985),
+        (0.3525, 0.3658, 0.4442),
+        (0.9134, 1.0, 0.9994),
+        (None, 0.9881, 0.9879),
+    ],
+    index=pd.Index([setting_name(setting) for setting in TABLE1], name="setting"),
+    columns=pd.Index(MODELS, name="model"),
+)
+GROUP = ["depth", "n_equations"]
+
+
+def _labels(run: Run) -> dict[str, object]:
+    config = run.config
+    setting = setting_name(config.data.setting)
+    return {"setting": setting, "model": config.model.kind, "seed": config.seed}
+
+
+def predictions(runs: Sequence[Run], split: str) -> pd.DataFrame:
+    """A row for each run and each problem of `split`: validation, test or fresh."""
+    tables = [
+        run.predictions[run.predictions.split == split].assign(**_labels(run)) for run in runs
+    ]
+    return pd.concat(tables, ignore_index=True)
+
+
+def accuracies(runs: Sequence[Run]) -> pd.DataFrame:
+    """A row for each run: setting, model, seed, accuracy, n_test, run."""
+    rows = []
+    for run in runs:
+        correct = run.predictions.query("split == 'test'").correct
+        scores = {"accuracy": correct.mean(), "n_test": len(correct), "run": run.folder.name}
+        rows.append(_labels(run) | scores)
+    return pd.DataFrame(rows)
+
+
+def effort(runs: Sequence[Run]) -> pd.DataFrame:
+    """A row for each run: its validation accuracy, its steps, and what ended the constant rate."""
+    return pd.DataFrame(
+        _labels(run)
+        | {"validation": run.record["accuracy"]["validation"]}
+        | {name: run.record[name] for name in ("steps", "stopped", "seconds")}
+        for run in runs
+    )
+
+
+def curves(runs: Sequence[Run]) -> pd.DataFrame:
+    """Every run's learning curve, by depth and equation count."""
+    return pd.concat([run.curve.assign(**_labels(run)) for run in runs], ignore_index=True)
+
+
+def mean_curves(runs: Sequence[Run]) -> pd.DataFrame:
+    """The same, averaged over those groups."""
+    by_step = curves(runs).groupby(["setting", "model", "seed", "step"], sort=False)
+    return by_step[["loss", "accuracy"]].mean().reset_index()
+
+
+def by_group(scored: pd.DataFrame, within: Sequence[str] = ()) -> pd.DataFrame:
+    """Count, accuracy and mean steps for each depth and equation count."""
+    groups = scored.sort_values(GROUP, kind="stable").groupby([*within, *GROUP], sort=False)
+    return groups.agg(
+        n=("correct", "size"),
+        accuracy=("correct", "mean"),
+        mean_step=("steps", "mean"),
+        mean_expected_step=("expected_steps", "mean"),
+    ).reset_index()
+
+
+def halting_histogram(scored: pd.DataFrame, n_steps: int) -> pd.DataFrame:
+    """For each seed, group and step: how many problems halt there, and the group's accuracy."""
+    rows = []
+    for (seed, depth, size), group in scored.groupby(["seed", *GROUP]):
+        for step in range(1, n_steps + 1):
+            count = int((group.steps == step).sum())
+            share, accuracy = count / len(group), group.correct.mean()
+            rows.append((seed, depth, size, step, count, share, len(group), accuracy))
+    return pd.DataFrame(rows, columns=["seed", *GROUP, "step", "count", "share", "n", "accuracy"])
+
+
+def describe_halting(scored: pd.DataFrame, by: str, n_steps: int) -> str:
+    """What the histograms of `scored`, split by the column `by`, do and do not show."""
+    groups = scored.groupby(by)
+    steps, worst = groups.steps.mean(), groups.correct.mean().min()
+    at_ceiling = (scored.steps == n_steps).groupby(scored[by]).mean().max()
+    name = {"n_equations": "equations", "depth": "levels of depth"}[by]
+    text = (
+        f"With {_listed(steps.index)} {name}, Ponder halts after "
+        f"{_listed(f'{x:.2f}' for x in steps)} steps on average, a change of "
+        f"{steps.iloc[-1] - steps.iloc[0]:+.2f}. The lowest accuracy of a group is {worst:.3f}, "
+        f"and at most {at_ceiling:.0%} of a group runs to the last step, N = {n_steps}."
+    )
+    if worst < 0.95:
+        return f"{text} A model that fails this often says little about how it solves the task."
+    if at_ceiling > 0.5:
+        return f"{text} That ceiling can hide a larger difference."
+    return text
+
+
+def _listed(items: Iterable[object]) -> str:
+    *others, last = map(str, items)
+    return f"{', '.join(others)} and {last}"
+
+
+def beside_the_paper(scores: pd.DataFrame) -> pd.DataFrame:
+    """Table 1 as text: our mean accuracy, ± its standard deviation over seeds, and the paper's."""
+    rows = {}
+    for setting, runs in scores.groupby("setting", sort=False):
+        row = rows[setting] = dict[str, str]()
+        for model, accuracy in runs.groupby("model", sort=False).accuracy:
+            spread = f" ± {accuracy.std():.3f}" if len(accuracy) > 1 else ""
+            row[model.title()] = f"{accuracy.mean():.3f}{spread}"
+        for model in runs.model.unique():
+            theirs = PAPER_TABLE1[model].get(setting)
+            row[f"{model.title()} (paper)"] = "n/a" if pd.isna(theirs) else f"{theirs:.4g}"
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Depth 1/2/3").reset_index()
+
+
+def as_markdown(table: pd.DataFrame, caption: str) -> str:
+    return f"{table.to_markdown(index=False, disable_numparse=True)}\n\n{caption}\n"
+
+
+def as_latex(table: pd.DataFrame, caption: str) -> str:
+    """A `booktabs` table."""
+    return table.to_latex(index=False, escape=True, caption=caption).replace("±", r"$\pm$")

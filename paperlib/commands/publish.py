@@ -1,0 +1,81 @@
+"""`make publish`: train any missing published run, then rewrite the committed outputs."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from paperlib import files, locations, notebooks, store
+from paperlib.config import BETAS, FIGURES, LAPTOP, SHIPPED, TUNING_SEED, RunConfig
+from paperlib.lab import CELLS, Lab, best
+
+
+def published_configs() -> list[RunConfig]:
+    """Every cell on the published seeds, and the search that chose the preset's β."""
+    cells = [cell for group in CELLS.values() for cell in group]
+    return Lab().configs(cells) + [LAPTOP.run("ponder", FIGURES, TUNING_SEED, b) for b in BETAS]
+
+
+def publish_runs(results: Path) -> None:
+    """Training happens in `out/laptop`. Of the weights, only those that `load` offers are kept."""
+    configs, laptop = published_configs(), Lab("laptop")
+    missing = [config for config in configs if not store.find(config, results)]
+    for run in laptop.obtain(missing):
+        shutil.copytree(run.folder, results / run.folder.name)
+    shipped = {best(Lab().runs([cell])).config for cell in SHIPPED.items()}
+    for run in store.stored(results):
+        if run.config not in configs:
+            shutil.rmtree(run.folder)
+        elif run.config not in shipped:
+            (run.folder / store.WEIGHTS).unlink(missing_ok=True)
+
+
+def cleaned(executed: Path) -> str:
+    """An executed notebook without papermill's parameters, timestamps and paths."""
+    notebook = json.loads(executed.read_bytes())
+    cells = [
+        c for c in notebook["cells"] if "injected-parameters" not in c["metadata"].get("tags", [])
+    ]
+    for cell in cells:
+        tags = cell["metadata"].get("tags")
+        cell["metadata"] = {"tags": tags} if tags else {}
+    for count, cell in enumerate((c for c in cells if c["cell_type"] == "code"), start=1):
+        for part in (cell, *cell["outputs"]):
+            if "execution_count" in part:
+                part["execution_count"] = count
+    metadata = {
+        "kernelspec": notebook["metadata"]["kernelspec"],
+        "language_info": {"name": "python"},
+    }
+    notebook |= {"cells": cells, "metadata": metadata}
+    return json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n"
+
+
+def with_tables(text: str, figures: Path) -> str:
+    """`text` with each block between `<!-- NAME.md -->` and `<!-- end -->` copied from `figures`."""
+
+    def block(match: re.Match[str]) -> str:
+        return f"<!-- {match[1]} -->\n{(figures / match[1]).read_text('utf-8')}<!-- end -->"
+
+    return re.sub(r"<!-- (\w+\.md) -->.*?<!-- end -->", block, text, flags=re.DOTALL)
+
+
+def main() -> None:
+    if not locations.is_checkout():
+        raise SystemExit("publishing needs a checkout of the repository")
+    root = locations.published()
+    publish_runs(root / "results")
+    with tempfile.TemporaryDirectory() as out:
+        for name, source in notebooks.available().items():
+            files.write(source, cleaned(notebooks.execute(name, {"out": out}, Path(out))))
+        shutil.rmtree(root / "figures", ignore_errors=True)
+        shutil.copytree(Path(out) / "figures", root / "figures")
+    for page in (root / "README.md", *(root / "docs").glob("*.md")):
+        files.write(page, with_tables(page.read_text("utf-8"), root / "figures"))
+
+
+if __name__ == "__main__":
+    main()

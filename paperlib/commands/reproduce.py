@@ -1,0 +1,72 @@
+"""`paperlib reproduce` and `paperlib run`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+import pandas as pd
+
+from paperlib import analysis, devices, estimates, locations, notebooks, scheduling, store
+from paperlib.config import LAPTOP, PUBLISHED_SEEDS, RunConfig, as_setting, setting_name
+from paperlib.data import check_setting
+from paperlib.lab import Lab
+from paperlib.progress import duration
+
+
+def reproduce(lab: Lab, only: Sequence[str] | None = None, dry_run: bool = False) -> None:
+    """Train for all the notebooks together, which keeps every worker busy, then execute them."""
+    names = notebooks.select(only)
+    configs = lab.configs(
+        cell for name in names for cell in notebooks.PAPER_NOTEBOOKS.get(name, [])
+    )
+    todo = scheduling.pending(configs, lab.results)
+    if dry_run:
+        print(*map(store.name, todo), _plan(lab, todo), sep="\n")
+        return
+    out = lab.out or locations.workspace(lab.name)
+    (out / "notebooks").mkdir(parents=True, exist_ok=True)
+    print(_plan(lab, todo), file=sys.stderr)
+    lab.obtain(configs)
+    parameters = {
+        "preset": lab.name,
+        "seeds": list(lab.seeds),
+        "out": str(out),
+        "device": lab.device,
+        "workers": lab.workers,
+        "scheduler": lab.scheduler,
+    }
+    for name in names:
+        notebooks.execute(name, parameters, out / "notebooks")
+    print(f"Done ({lab.caption}). The figures and executed notebooks are in {out}")
+
+
+def run(lab: Lab, kind: str, setting: str) -> None:
+    counts = as_setting(setting)
+    check_setting(lab.preset.run(kind, counts).data)
+    (result,) = lab.runs([(kind, counts)])
+    found = (store.find(LAPTOP.run(kind, counts, s), Lab().results) for s in PUBLISHED_SEEDS)
+    ours = [f"{one.record['accuracy']['test']:.4f}" for one in found if one]
+    theirs = analysis.PAPER_TABLE1[kind].get(setting_name(counts))
+    rows = {
+        f"this run ({lab.caption})": f"{result.record['accuracy']['test']:.4f}",
+        "published (laptop preset)": ", ".join(ours) or "not run",
+        "the paper": "not reported" if pd.isna(theirs) else f"{theirs:.4f}",
+    }
+    print(f"Test accuracy of {kind.title()} on {setting_name(counts)}, seed {result.config.seed}")
+    for source, accuracy in rows.items():
+        print(f"  {source:<{max(map(len, rows))}}  {accuracy}")
+    print(f"The run is in {result.folder}")
+
+
+def _plan(lab: Lab, todo: Sequence[RunConfig]) -> str:
+    if not todo:
+        return "Nothing to train."
+    if lab.scheduler:
+        return f"{len(todo)} runs to train on the workers of {lab.scheduler}."
+    slots = devices.slots(lab.device, lab.workers)
+    bound = "at most about" if lab.name == "paper" else "about"
+    return (
+        f"{len(todo)} runs to train: {bound} {duration(estimates.project(todo, slots))} with "
+        f"{len(slots)} worker(s) on {', '.join(dict.fromkeys(slots))}."
+    )

@@ -1,0 +1,246 @@
+"""Every hyperparameter, once: frozen dataclasses and the presets.
+
+A field's default is the paper's setting and never changes: a run's key leaves out the fields that
+have their default, so that adding a field does not orphan stored runs.
+"""
+
+from __future__ import annotations
+
+import numbers
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+VARIABLES = "abcde"
+VOCABULARY = "_^|$0123456789+=," + VARIABLES  # starts with [PAD], [CLS], [SEP], [END]
+MAX_EQUATIONS = 4
+MAX_PROBLEMS = 1_000_000  # of one depth in one data set
+MAX_SEED = 2**31 - 1
+MODELS = ("vanilla", "loop", "ponder")
+
+Setting = tuple[int, int, int]  # problems of depth 1, 2 and 3, before the split
+TABLE1: tuple[Setting, ...] = (
+    (500, 0, 0),
+    (1000, 0, 0),
+    (1000, 5000, 0),
+    (1000, 15000, 0),
+    (1000, 15000, 5000),
+)
+FIGURES: Setting = (1000, 15000, 15000)
+SHIPPED = {"vanilla": TABLE1[-1], "loop": TABLE1[-1], "ponder": FIGURES}
+BETAS = (0.1, 0.01, 0.001)
+PUBLISHED_SEEDS = (0,)
+TUNING_SEED = 100  # recipes and β are chosen on seeds from here up, never on published ones
+
+
+def check(name: str, value: Any, low: int, high: int = MAX_SEED) -> None:
+    """Raise `ValueError` unless `value` is a whole number from `low` to `high`."""
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not (whole and low <= value <= high):
+        limits = f"from {low:,} to {high:,}"
+        raise ValueError(f"{name} must be a whole number {limits}, not {value!r}")
+
+
+def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
+    """Raise `ValueError` unless `value` is one of `choices`."""
+    if value not in (choices := list(choices)):
+        raise ValueError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
+
+
+@dataclass(frozen=True)
+class DataConfig:
+    setting: Setting | None = None  # None: the pretraining sums
+    max_constant: int = 199
+    fresh: int = 0  # unseen problems to score for each depth and equation count
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    kind: str = "ponder"
+    width: int = 512
+    heads: int = 8
+    feed_forward: int = 2048
+    steps: int = 6  # layers, loops or N
+    dropout: float = 0.1
+    pre_norm: bool = False  # normalise before each sublayer, with no biases or gains in the layer
+    positions: str = "sinusoidal"  # or "relative": see layers.RelativePositions
+    reinject: bool = False  # add the embeddings again before each later encoder step
+    ponder_decoder: str = "restart"  # step n: n passes from scratch; or "carry": one more pass
+    frozen_embeddings: bool = False
+    answer_length: int = 4  # three digits and [END]
+    vocabulary: str = VOCABULARY
+
+    def __post_init__(self) -> None:
+        check_choice("model", self.kind, MODELS)
+        check_choice("positions", self.positions, ("sinusoidal", "relative"))
+        check_choice("ponder_decoder", self.ponder_decoder, ("restart", "carry"))
+        check("steps", self.steps, 1)
+        check("heads", self.heads, 3 if self.positions == "relative" else 1)
+        if self.width % (2 * self.heads):
+            raise ValueError(f"width {self.width} must be a multiple of twice {self.heads} heads")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one phase trains. The rate is held until the target or the cap, then falls to 0."""
+
+    optimiser: str = "adam"  # or "muon": Muon on the layers' matrices, Adam on the rest
+    rate: float = 1e-4
+    momentum: float = 0.95  # Muon's
+    weight_decay: float = 0.0  # Muon's
+    clip: float = 0.5
+    batch_size: int = 128
+    by_length: bool = False  # batch problems of similar length together
+    easy_steps: int = 0  # first train on two-equation problems only ...
+    easy_repeats: int = 1  # ... with those of depth 1 drawn this many times as often
+    repeats: int = 1  # the same factor afterwards
+    warmup: int = 0
+    target: float = 1.0  # validation accuracy that every depth and equation count must reach
+    max_steps: int = 600_000  # the cap
+    max_epochs: int | None = None  # a second cap
+    decay_share: float = 0.0  # the fall lasts this share of the steps taken so far ...
+    min_decay: int = 0  # ... and at least this many
+    validate_every: int = 200
+    validate_on: int | None = None  # problems per depth and equation count; None: all
+    keep_best: bool = True  # end on the best validated weights, not the last
+    beta: float = 0.01
+    lambda_p: float = 0.25
+    regulariser: str = "kl"  # or "linear", as in the authors' code
+
+    def __post_init__(self) -> None:
+        check_choice("optimiser", self.optimiser, ("adam", "muon"))
+        check_choice("regulariser", self.regulariser, ("kl", "linear"))
+        for name in ("batch_size", "easy_repeats", "repeats", "max_steps", "validate_every"):
+            check(name, getattr(self, name), 1)
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    model: ModelConfig
+    data: DataConfig
+    recipe: Recipe
+    seed: int = 0
+    parent: RunConfig | None = None  # the run whose weights this one starts from
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    model: ModelConfig
+    pretraining: Recipe
+    fine_tuning: Recipe
+    betas: tuple[float, ...]  # Ponder is trained with each; validation accuracy picks one
+    ponder_epochs: int | None = None  # replaces `max_epochs` for Ponder
+    data: DataConfig = field(default_factory=DataConfig)
+    fresh: int = 1000  # problems per group in Figures 3 and 4
+    shrink: int = 1  # divides the paper's data sizes
+
+    def run(
+        self, kind: str, setting: Setting | None, seed: int = 0, beta: float | None = None
+    ) -> RunConfig:
+        """One cell's config; with no setting, its pretraining."""
+        recipe = self.pretraining if setting is None else self.fine_tuning
+        if kind == "ponder":
+            chosen = self.betas[0] if beta is None else beta
+            recipe = replace(recipe, beta=chosen, max_epochs=self.ponder_epochs)
+        model = replace(self.model, kind=kind)
+        if setting is None:
+            return RunConfig(model, self.data, recipe, seed)
+        sizes = as_setting([-(-count // self.shrink) for count in setting])
+        data = replace(self.data, setting=sizes, fresh=self.fresh if setting == FIGURES else 0)
+        return RunConfig(model, data, recipe, seed, parent=self.run(kind, None, seed, beta))
+
+
+PAPER = Preset("paper", ModelConfig(), Recipe(max_epochs=300), Recipe(max_epochs=5000), BETAS, 1000)
+
+_NARROW = ModelConfig(
+    width=64,
+    heads=4,
+    feed_forward=128,
+    dropout=0.0,
+    pre_norm=True,
+    positions="relative",
+    reinject=True,
+    ponder_decoder="carry",
+)
+_QUICK = Recipe(
+    optimiser="muon",
+    rate=4e-3,
+    weight_decay=0.05,
+    clip=1.0,
+    batch_size=32,
+    by_length=True,
+    easy_steps=300,
+    easy_repeats=8,
+    repeats=3,
+    warmup=50,
+    target=0.75,
+    max_steps=3000,
+    decay_share=0.6,
+    min_decay=300,
+    validate_every=100,
+    validate_on=48,
+    keep_best=False,
+)
+LAPTOP = Preset(
+    "laptop",
+    _NARROW,
+    replace(_QUICK, batch_size=64, easy_steps=0, validate_every=50),
+    _QUICK,
+    (0.01,),
+)
+
+_TOKEN = replace(
+    _QUICK, batch_size=8, easy_steps=2, warmup=1, max_steps=4, min_decay=2, validate_every=2
+)
+SMOKE = Preset(
+    "smoke",
+    replace(_NARROW, width=16, feed_forward=16),
+    replace(_TOKEN, easy_steps=0),
+    _TOKEN,
+    betas=(0.01,),
+    data=DataConfig(max_constant=19),
+    fresh=10,
+    shrink=20,
+)
+
+PRESETS = {"published": LAPTOP, "laptop": LAPTOP, "paper": PAPER, "smoke": SMOKE}
+
+
+def as_setting(setting: Sequence[int] | str) -> Setting:
+    """Read `(1000, 5000, 0)`, `"1000/5000/0"` or `"1K/5K/0"`."""
+    counts: Any = setting
+    if isinstance(setting, str):
+        parts = [
+            re.fullmatch(r"\s*(?:(\d+)|([\d]*\.?\d+)\s*[kK])\s*", p) for p in setting.split("/")
+        ]
+        counts = [m and (int(m[1]) if m[1] else round(float(m[2]) * 1000)) for m in parts]
+    if not isinstance(counts, Sequence) or len(counts) != 3 or None in counts:
+        raise ValueError(f"a setting is three counts such as 1000/5000/0, not {setting!r}")
+    for count in counts:
+        check("each count of a setting", count, 0, MAX_PROBLEMS)
+    if not any(counts):
+        raise ValueError("a setting needs at least one problem")
+    return int(counts[0]), int(counts[1]), int(counts[2])
+
+
+def setting_name(setting: Setting | None) -> str:
+    """The paper's spelling, such as `0.5K/0/0`; "sums" for pretraining."""
+    if setting is None:
+        return "sums"
+    return "/".join(f"{n / 1000:g}K" if n >= 500 and n % 100 == 0 else str(n) for n in setting)
+
+
+def as_seeds(seeds: int | str | Iterable[int]) -> tuple[int, ...]:
+    """Read `3`, `[0, 1]`, `"0-4"`, `"0,2,5"` or `"[0, 1]"`."""
+    items = seeds if isinstance(seeds, Iterable) and not isinstance(seeds, str) else [seeds]
+    text = re.sub(r"\s*[-–]\s*", "-", ",".join(map(str, items)).strip("[] "))
+    found: list[int] = []
+    for part in re.split(r"[,\s]+", text):
+        match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not 0 < len(span) <= 1000:
+            raise ValueError(f"seeds must look like 0, 0-4 or 0,2,5 (1,000 at most), not {seeds!r}")
+        found += span
+    return tuple(sorted(set(found)))

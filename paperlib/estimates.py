@@ -1,0 +1,63 @@
+"""Rough costs of runs, to start the longest first and to say how long they will take."""
+
+from __future__ import annotations
+
+import heapq
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from paperlib import data, devices
+from paperlib.batches import Examples
+from paperlib.config import RunConfig
+from paperlib.models import build_model
+from paperlib.training import Trainer
+
+OVERHEAD = 6  # seconds a run spends on its data and on scoring
+
+
+def typical_steps(config: RunConfig) -> float:
+    """Typical of the `laptop` recipe. Any other recipe is expected to run to its cap."""
+    recipe, setting = config.recipe, config.data.setting
+    steps = float(recipe.max_steps)
+    if recipe.max_epochs:
+        size = sum(setting) if setting else (config.data.max_constant + 1) ** 2
+        steps = min(steps, recipe.max_epochs * 0.72 * size / recipe.batch_size)
+    if recipe.optimiser == "muon":
+        usual = 400 if not setting or not setting[1] else 1500 if setting[2] else 1000
+        steps = min(steps, usual)
+    return steps + max(recipe.min_decay, recipe.decay_share * steps)
+
+
+def work(config: RunConfig) -> float:
+    """A run's cost in arbitrary units: steps × characters a step, more for unshared layers."""
+    characters = config.recipe.batch_size * (27 if config.data.setting else 14)
+    return typical_steps(config) * characters * (1.3 if config.model.kind == "vanilla" else 1)
+
+
+def project(configs: Sequence[RunConfig], slots: Sequence[str]) -> float:
+    """Seconds that `configs` will take, from a few training steps timed on the first slot."""
+    per_unit = _seconds_per_unit(max(configs, key=work), devices.resolve(slots[0]))
+    finish = [0.0] * len(slots)
+    for cost in sorted(map(work, configs), reverse=True):
+        heapq.heapreplace(finish, finish[0] + cost * per_unit + OVERHEAD)
+    return max(finish)
+
+
+def _seconds_per_unit(config: RunConfig, device: torch.device) -> float:
+    config = replace(config, data=replace(config.data, setting=(0, 1, 0)))
+    model = build_model(config.model).to(device)
+    problems = data.make_chains(config.recipe.batch_size, depth=2, n_equations=3)
+    examples = Examples(problems, config.model, device)
+    trainer, threads = Trainer(model, config.recipe), torch.get_num_threads()
+    torch.set_num_threads(1)
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < 8 and sum(times) < 2):
+        start = time.perf_counter()
+        trainer.step(examples.source, examples.answers)
+        trainer.loss_sum.item()
+        times.append(time.perf_counter() - start)
+    torch.set_num_threads(threads)
+    return min(times) * typical_steps(config) / work(config)

@@ -1,0 +1,115 @@
+"""A preset and a workspace together: what notebooks and commands ask for runs and save figures to."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from paperlib import config, devices, files, locations, scheduling, store
+from paperlib.config import FIGURES, MODELS, PRESETS, TABLE1, RunConfig, Setting
+from paperlib.store import Run
+
+Cell = tuple[str, Setting | None]  # a model and its data; None is pretraining
+
+CELLS: dict[str, list[Cell]] = {
+    "pretraining": [(kind, None) for kind in MODELS],
+    "table1": [(kind, setting) for setting in TABLE1 for kind in MODELS],
+    "figures": [("ponder", FIGURES)],
+}
+PARAMETERS = ("preset", "seeds", "out", "device", "workers", "scheduler")
+
+
+class Lab:
+    """Checks every argument at once, and trains or writes nothing until it is asked for a run."""
+
+    def __init__(
+        self,
+        preset: str = "published",
+        seeds: int | str | Iterable[int] | None = None,
+        out: str | Path | None = None,
+        device: str = "auto",
+        workers: int | None = None,
+        scheduler: str | None = None,
+    ) -> None:
+        _refuse_unknown_parameters()
+        config.check_choice("preset", preset, PRESETS)
+        if workers is not None:
+            config.check("workers", workers, 1, 1024)
+        if scheduler is None:
+            devices.resolve(device)
+        elif not isinstance(scheduler, str) or not scheduler.strip():
+            raise ValueError(
+                f"scheduler must be an address like tcp://host:8786, not {scheduler!r}"
+            )
+        self.name, self.preset, self.trains = preset, PRESETS[preset], preset != "published"
+        self.device, self.workers, self.scheduler = devices.check_name(device), workers, scheduler
+        self.out = locations.workspace(preset, out) if self.trains or out is not None else None
+        self.results = (self.out if self.trains and self.out else locations.published()) / "results"
+        available = (0,) if self.trains else config.PUBLISHED_SEEDS
+        self.seeds = available if seeds is None else config.as_seeds(seeds)
+        if not self.trains and not set(self.seeds) <= set(available):
+            raise ValueError(f"seeds {seeds!r} are not all published; those are {list(available)}")
+
+    def __repr__(self) -> str:
+        return f"Lab({self.caption})"
+
+    @property
+    def caption(self) -> str:
+        """Where numbers come from; it goes in the corner of every figure."""
+        text = f"{self.preset.name} preset, {len(self.seeds)} seed{'s' * (len(self.seeds) > 1)}"
+        return text + (": a code check that learns nothing" if self.name == "smoke" else "")
+
+    def candidates(self, cells: Iterable[Cell]) -> list[list[RunConfig]]:
+        """For each cell and seed, its config; for Ponder, one for each of the preset's β."""
+        return [
+            [self.preset.run(kind, setting, seed, beta) for beta in betas]
+            for kind, setting in cells
+            for betas in [self.preset.betas if kind == "ponder" else [None]]
+            for seed in self.seeds
+        ]
+
+    def configs(self, cells: Iterable[Cell]) -> list[RunConfig]:
+        return [one for group in self.candidates(cells) for one in group]
+
+    def runs(self, cells: str | Sequence[Cell]) -> list[Run]:
+        """A run for each cell and seed, trained if need be. `cells` may be a key of `CELLS`."""
+        cells = CELLS[cells] if isinstance(cells, str) else cells
+        found = {run.config: run for run in self.obtain(self.configs(cells))}
+        return [best([found[one] for one in group]) for group in self.candidates(cells)]
+
+    def obtain(self, configs: Sequence[RunConfig]) -> list[Run]:
+        """The runs of any configs. The `published` preset never trains."""
+        if not self.trains and (missing := scheduling.pending(configs, self.results)):
+            raise ValueError(f"{store.name(missing[-1])} is not published; use the laptop preset")
+        return scheduling.obtain(configs, self.results, self.device, self.workers, self.scheduler)
+
+    def save(self, name: str, figure: Figure, table: pd.DataFrame, **texts: str) -> Figure:
+        """Caption `figure` and, given a workspace, write `figures/<name>` as PNG, CSV and `texts`."""
+        figure.supxlabel(self.caption, x=0.995, ha="right", fontsize=8, color="dimgrey")
+        if self.out:
+            folder = self.out / "figures"
+            with files.replacing(folder / f"{name}.png") as file:
+                figure.savefig(file, format="png", dpi=130)
+            csv = table.to_csv(index=False, lineterminator="\n", float_format="%.6g")
+            for suffix, text in {"csv": csv, **texts}.items():
+                files.write(folder / f"{name}.{suffix}", text)
+        return figure
+
+
+def best(runs: Sequence[Run]) -> Run:
+    """The run with the highest validation accuracy; of equals, the one that took fewest steps."""
+    return max(runs, key=lambda run: (run.record["accuracy"]["validation"], -run.record["steps"]))
+
+
+def _refuse_unknown_parameters() -> None:
+    """papermill only warns of a misspelt parameter, and would then run with the default."""
+    for cell in getattr(sys.modules["__main__"], "In", []):
+        if cell.startswith("# Parameters\n"):  # the cell that papermill injects
+            for name in re.findall(r"^(\w+) = ", cell, flags=re.MULTILINE):
+                if not name.startswith("PAPERMILL_"):
+                    config.check_choice("parameter", name, PARAMETERS)

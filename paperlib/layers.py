@@ -1,0 +1,142 @@
+"""The one encoder layer and the one decoder layer that all three models are built from.
+
+States are flat, (batch · length, width): at these sizes reshaping costs as much as multiplying.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from paperlib.config import ModelConfig
+
+
+class Memory(NamedTuple):
+    """What a decoder pass reads from the encoder."""
+
+    keys: Tensor  # (batch, heads, length, head width)
+    values: Tensor
+    padding: Tensor  # (batch, 1, 1, length): 0, or -inf at padding
+
+
+class Layer(nn.Module):
+    """Self-attention and a feed-forward block, each on a residual branch."""
+
+    def __init__(self, config: ModelConfig, branches: int) -> None:
+        super().__init__()
+        self.config = config
+        self.qkv = self.linear(config.width, 3 * config.width)
+        self.out = self.linear(config.width, config.width)
+        self.expand = self.linear(config.width, config.feed_forward)
+        self.contract = self.linear(config.feed_forward, config.width)
+        self.norms = nn.ModuleList(
+            nn.LayerNorm(config.width, elementwise_affine=not config.pre_norm)
+            for _ in range(branches)
+        )
+
+    def linear(self, inputs: int, outputs: int) -> nn.Linear:
+        return nn.Linear(inputs, outputs, bias=not self.config.pre_norm)
+
+    def drop(self, x: Tensor) -> Tensor:
+        return F.dropout(x, self.config.dropout) if self.training and self.config.dropout else x
+
+    def enter(self, x: Tensor, branch: int) -> Tensor:
+        return self.norms[branch](x) if self.config.pre_norm else x
+
+    def leave(self, x: Tensor, update: Tensor, branch: int) -> Tensor:
+        x = x + self.drop(update)
+        return x if self.config.pre_norm else self.norms[branch](x)
+
+    def split(self, x: Tensor, batch: int) -> tuple[Tensor, ...]:
+        """(batch · length, k · width) -> k of (batch, heads, length, head width)"""
+        width, heads = self.config.width, self.config.heads
+        x = x.view(batch, -1, x.shape[1] // width, heads, width // heads)
+        return x.permute(2, 0, 3, 1, 4).unbind()
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+        """softmax(q kᵀ / √d + bias) v, with the heads joined again."""
+        if bias.requires_grad and not q.is_cuda:  # the fused CPU kernel cannot learn a bias
+            batch_heads = q.shape[:2]
+            q, k, v, bias = (x.flatten(0, 1) for x in (q, k, v, bias))
+            weights = bias.baddbmm(q, k.mT, alpha=q.shape[-1] ** -0.5).softmax(dim=-1)
+            y = self.drop(weights).bmm(v).unflatten(0, batch_heads)
+        else:
+            dropout = self.config.dropout if self.training else 0.0
+            y = F.scaled_dot_product_attention(q, k, v, bias, dropout)
+        return y.transpose(1, 2).reshape(-1, self.config.width)
+
+    def self_attention(self, x: Tensor, batch: int, bias: Tensor) -> Tensor:
+        q, k, v = self.split(self.qkv(self.enter(x, 0)), batch)
+        return self.leave(x, self.out(self.attend(q, k, v, bias)), 0)
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        hidden = self.drop(self.expand(self.enter(x, -1)).relu_())
+        return self.leave(x, self.contract(hidden), -1)
+
+
+class EncoderLayer(Layer):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config, branches=2)
+        if config.positions == "relative":
+            # The last head starts with equal query and key weights, so it begins by matching
+            # each character with its other occurrences.
+            queries, keys, _ = self.qkv.weight.data.view(3, config.heads, -1)
+            keys[-1] = queries[-1].mul_(2)
+
+    def forward(self, x: Tensor, bias: Tensor) -> Tensor:
+        return self.feed_forward(self.self_attention(x, len(bias), bias))
+
+
+class DecoderLayer(Layer):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config, branches=3)
+        self.cross_q = self.linear(config.width, config.width)
+        self.cross_kv = self.linear(config.width, 2 * config.width)
+        self.cross_out = self.linear(config.width, config.width)
+
+    def read(self, encoded: Tensor, padding: Tensor) -> Memory:
+        """Project keys and values once, for every pass and digit that reads this encoder state."""
+        keys, values = self.split(self.cross_kv(encoded.flatten(0, 1)), len(encoded))
+        return Memory(keys, values, padding)
+
+    def forward(self, x: Tensor, causal: Tensor, memory: Memory) -> Tensor:
+        batch = len(memory.keys)
+        x = self.self_attention(x, batch, causal)
+        (q,) = self.split(self.cross_q(self.enter(x, 1)), batch)
+        x = self.leave(x, self.cross_out(self.attend(q, *memory)), 1)
+        return self.feed_forward(x)
+
+
+class RelativePositions(nn.Module):
+    """A learned attention bias for each head and signed distance.
+
+    At first one head looks just to the right, one to the left, and the last anywhere but at itself.
+    """
+
+    REACH = 39  # characters; greater distances share one bias
+    GAIN = 10.0  # the table is stored divided by this, so it learns this many times faster
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        offset = torch.arange(-self.REACH, self.REACH + 1)  # key minus query
+        bias = torch.zeros(heads, len(offset))
+        bias[0] = -0.6 * offset.abs() - 9 * (offset <= 0)
+        bias[1] = -0.3 * offset.abs() - 9 * (offset >= 0)
+        bias[-1] = -9 * (offset == 0)
+        self.table = nn.Parameter(bias / self.GAIN)
+
+    def forward(self, length: int) -> Tensor:
+        """-> (heads, length, length)"""
+        position = torch.arange(length, device=self.table.device)
+        offset = (position - position[:, None]).clamp(-self.REACH, self.REACH)
+        return (self.GAIN * self.table)[:, offset + self.REACH]
+
+
+def sinusoids(length: int, width: int, device: torch.device) -> Tensor:
+    """The original Transformer's positions.  -> (length, width)"""
+    frequency = 10000 ** (-torch.arange(0, width, 2, device=device) / width)
+    angle = torch.arange(length, device=device)[:, None] * frequency
+    return torch.stack([angle.sin(), angle.cos()], dim=-1).flatten(1)

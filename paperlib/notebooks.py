@@ -1,0 +1,84 @@
+"""Running the notebooks through papermill."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import papermill
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+
+from paperlib import files, locations
+from paperlib.lab import CELLS, Cell
+
+# The notebooks of a default reproduction, and the runs that each draws on.
+PAPER_NOTEBOOKS: dict[str, list[Cell]] = {
+    "00_overview": [],
+    "01_dataset": [],
+    "02_pretraining": CELLS["pretraining"],
+    "03_table1": CELLS["table1"],
+    "04_figure3": CELLS["figures"],
+    "05_figure4": CELLS["figures"],
+}
+
+
+class NotebookFailed(RuntimeError):
+    """A cell raised an error."""
+
+
+class OwnKernel(AsyncKernelManager):
+    """Starts this interpreter's ipykernel, whatever other `python3` kernels are installed."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+
+
+def available() -> dict[str, Path]:
+    return {p.stem: p for p in sorted((locations.published() / "notebooks").glob("[0-9]*.ipynb"))}
+
+
+def select(only: Sequence[str] | None) -> list[str]:
+    """The notebooks that `only` names: as `03_table1`, `table1`, `03` or a path."""
+    if not only:
+        return list(PAPER_NOTEBOOKS)
+    spellings = {s: name for name in available() for s in (name, *name.split("_", 1))}
+    wanted = [Path(part.strip()).stem for item in only for part in item.split(",") if part.strip()]
+    for name in wanted:
+        if name not in spellings:
+            raise ValueError(f"unknown notebook {name!r}; choose from {', '.join(available())}")
+    return sorted({spellings[name] for name in wanted})
+
+
+def execute(name: str, parameters: Mapping[str, object], folder: Path) -> Path:
+    """Run one notebook and put the executed copy in `folder`, also if a cell fails."""
+    print(f"Running {name}", file=sys.stderr, flush=True)
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    target = folder / f"{name}.ipynb"
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = Path(scratch) / target.name
+        try:
+            papermill.execute_notebook(
+                _literal(available()[name]),
+                _literal(draft),
+                dict(parameters),
+                progress_bar=False,
+                request_save_on_cell_execute=False,
+                kernel_manager_class=OwnKernel,
+                extra_arguments=["--log-level=ERROR", "--HistoryManager.enabled=False"],
+            )
+        except papermill.PapermillExecutionError as error:
+            raise NotebookFailed(f"{name} failed with {error.ename}: {error.evalue}") from None
+        finally:
+            if draft.exists():
+                files.write(target, draft.read_bytes())
+    return target
+
+
+def _literal(path: Path) -> str:
+    """papermill reads braces in a path as a template."""
+    return str(path).replace("{", "{{").replace("}", "}}")

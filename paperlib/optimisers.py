@@ -1,0 +1,66 @@
+"""Adam, and a Muon that orthogonalises all matrices of one shape together."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from paperlib.config import Recipe
+
+
+def make_optimisers(model: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
+    """With "muon", Muon takes the matrices under `model.encoder` and `model.decoder`."""
+    matrices: list[nn.Parameter] = []
+    rest: list[nn.Parameter] = []
+    for name, parameter in model.named_parameters():
+        in_layer = name.startswith(("encoder.", "decoder.")) and parameter.ndim == 2
+        if parameter.requires_grad:
+            (matrices if in_layer and recipe.optimiser == "muon" else rest).append(parameter)
+    betas = (0.9, 0.98 if recipe.optimiser == "muon" else 0.999)
+    adam = [torch.optim.Adam(rest, recipe.rate, betas, fused=True)] if rest else []
+    muon = [Muon(matrices, recipe.rate, recipe.momentum, recipe.weight_decay)] if matrices else []
+    return [*adam, *muon]
+
+
+class Muon(torch.optim.Optimizer):
+    """Nesterov momentum, then each matrix's update is made nearly orthogonal (Keller Jordan's Muon).
+
+    `torch.optim.Muon` does this one matrix at a time in bf16, which is slow on most CPUs.
+    """
+
+    def __init__(
+        self, matrices: list[nn.Parameter], lr: float, momentum: float, decay: float
+    ) -> None:
+        by_shape = defaultdict(list)
+        for matrix in matrices:
+            by_shape[matrix.shape].append(matrix)
+        groups = [{"params": group} for group in by_shape.values()]
+        super().__init__(groups, {"lr": lr, "momentum": momentum, "decay": decay})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            matrices = group["params"]
+            gradient = torch.stack([m.grad if m.grad is not None else 0 * m for m in matrices])
+            state = self.state[matrices[0]]
+            if not state:
+                state["average"] = torch.zeros_like(gradient)
+            average = state["average"].lerp_(gradient, 1 - group["momentum"])
+            update = orthogonalise(gradient.lerp_(average, group["momentum"]))
+            scale = 0.2 * max(matrices[0].shape) ** 0.5  # the size of a typical Adam update
+            torch._foreach_mul_(matrices, 1 - group["lr"] * group["decay"])
+            torch._foreach_add_(matrices, update.unbind(), alpha=-group["lr"] * scale)
+
+
+def orthogonalise(x: Tensor) -> Tensor:
+    """Push every singular value of each matrix towards 1 by five Newton–Schulz steps."""
+    if x.shape[1] > x.shape[2]:
+        return orthogonalise(x.mT).mT
+    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x

@@ -1,0 +1,190 @@
+"""The formal language: problems, their spelling, their exact answers and their depth."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+
+MAX_LENGTH = 1000  # characters in one problem
+MAX_DIGITS = 9  # with 26 variables of two operands each, every answer then fits in 64 bits
+
+Operand = int | str
+
+# Full-width ASCII and list separators only. Unicode's NFKC would also turn 3³ into 33.
+_TYPED = {0xFF01 + i: 0x21 + i for i in range(94)} | dict.fromkeys(map(ord, "、､;；"), ord(","))
+_OPERATORS = "-*/^%×÷−ー()"
+
+
+@dataclass(frozen=True, slots=True)
+class Equation:
+    """`name = operands[0]`, or `name = operands[0] + operands[1]`."""
+
+    name: str
+    operands: tuple[Operand, ...]
+
+    def __str__(self) -> str:
+        return f"{self.name}={'+'.join(map(str, self.operands))}"
+
+    @property
+    def inputs(self) -> list[str]:
+        """The variables on the right-hand side."""
+        return [x for x in self.operands if isinstance(x, str)]
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Equations and a question: one variable, or a plain sum such as `(25, 32)`.
+
+    `depth` is the number of equations that the answer needs; the others are dummies.
+    """
+
+    equations: tuple[Equation, ...]
+    question: tuple[Operand, ...]
+    answer: int = field(init=False, compare=False)
+    depth: int = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        values: dict[str, int] = {}
+        needs: dict[str, set[str]] = {}
+
+        def evaluate(operands: tuple[Operand, ...]) -> tuple[int, set[str]]:
+            total, needed = 0, set()
+            for x in operands:
+                if isinstance(x, str):
+                    total += values[x]
+                    needed |= needs[x] | {x}
+                else:
+                    total += x
+            return total, needed
+
+        for equation in self.in_solving_order():
+            values[equation.name], needs[equation.name] = evaluate(equation.operands)
+        answer, needed = evaluate(self.question)
+        object.__setattr__(self, "answer", answer)
+        object.__setattr__(self, "depth", len(needed))
+
+    def __str__(self) -> str:
+        if not self.equations:
+            return " + ".join(map(str, self.question)) + " ="
+        return ", ".join([*map(str, self.equations), "+".join(map(str, self.question)) + "=?"])
+
+    def __repr__(self) -> str:
+        return f"parse({str(self)!r})"
+
+    @property
+    def n_equations(self) -> int:
+        return len(self.equations)
+
+    @property
+    def constants(self) -> list[int]:
+        """Every number in the problem, in reading order."""
+        operands = [x for e in self.equations for x in e.operands] + list(self.question)
+        return [x for x in operands if isinstance(x, int)]
+
+    def in_solving_order(self) -> list[Equation]:
+        """The equations, each after those that it uses."""
+        defined: dict[str, Equation] = {}
+        for equation in self.equations:
+            if equation.name in defined:
+                raise ValueError(f"{equation.name} is defined twice")
+            defined[equation.name] = equation
+        uses = {name: equation.inputs for name, equation in defined.items()}
+        for operands in (*uses.values(), self.question):
+            for x in operands:
+                if isinstance(x, str) and x not in defined:
+                    raise ValueError(f"{x} is not defined")
+        try:
+            return [defined[name] for name in TopologicalSorter(uses).static_order()]
+        except CycleError as error:
+            *others, last = sorted(set(error.args[1]))
+            if not others:
+                raise ValueError(f"{last} depends on itself") from None
+            raise ValueError(f"{', '.join(others)} and {last} depend on each other") from None
+
+    def renamed(self, names: Mapping[str, str]) -> Problem:
+        """The same problem with the variables in `names` replaced."""
+
+        def rename(operands: tuple[Operand, ...]) -> tuple[Operand, ...]:
+            return tuple(names.get(x, x) if isinstance(x, str) else x for x in operands)
+
+        equations = (
+            Equation(names.get(e.name, e.name), rename(e.operands)) for e in self.equations
+        )
+        return Problem(tuple(equations), rename(self.question))
+
+
+def parse(text: str) -> Problem:
+    """Read a problem such as `a=1, b=a+1, b=?` or `25 + 32 =`, or raise `ValueError`."""
+    if not isinstance(text, str):
+        raise ValueError(f"a problem is text such as 'a=1, b=a+1, b=?', not {type(text).__name__}")
+    if len(text) > MAX_LENGTH:
+        raise ValueError(f"the problem is longer than the limit of {MAX_LENGTH:,} characters")
+    if "\ufffd" in text or "\0" in text:
+        raise ValueError("this is not UTF-8 text; save the file as UTF-8")
+    text = text.translate(_TYPED).strip().lower()
+    if quoted := re.fullmatch(r'["“](.*)["”][,\s]*', text):  # as spreadsheets save a cell
+        text = quoted[1]
+    text = re.sub(r"^q\s*:", "", text)
+    equations, questions = [], []
+    for part in filter(None, map(str.strip, text.split(","))):
+        left, equals, right = map(str.strip, part.partition("="))
+        if not equals or not left:
+            raise ValueError(f"{_quoted(part)} is not an equation")
+        if "=" in right:
+            raise ValueError(f'{_quoted(part)} has more than one "="; put commas between equations')
+        if right in ("", "?"):
+            questions.append(_operands(left))
+        elif re.fullmatch("[a-z]", left):
+            equations.append(Equation(left, _operands(right)))
+        else:
+            raise ValueError(f"{_quoted(left)} is not a variable; use one letter from a to z")
+    if not questions:
+        raise ValueError("there is no question; end with one such as b=?")
+    if len(questions) > 1:
+        count = "two" if len(questions) == 2 else len(questions)
+        raise ValueError(f"there are {count} questions; ask one")
+    return Problem(tuple(equations), questions[0])
+
+
+def as_problem(problem: Problem | str) -> Problem:
+    """`problem` itself, or its parse; an error then quotes the text."""
+    if isinstance(problem, Problem):
+        return problem
+    try:
+        return parse(problem)
+    except ValueError as error:
+        raise ValueError(f"{_quoted(str(problem))}: {error}") from None
+
+
+def _operands(expression: str) -> tuple[Operand, ...]:
+    for character in expression:
+        if character in _OPERATORS:
+            raise ValueError(f'"{character}" is not an operator of the language; only "+" is')
+        if character in "⁰¹²³⁴⁵⁶⁷⁸⁹":
+            raise ValueError(f'a superscript is not a digit: "{character}"')
+    terms = [term.strip() for term in expression.split("+")]
+    if len(terms) > 2:
+        raise ValueError(f"{_quoted(expression)} adds more than two operands")
+    if not all(terms):
+        raise ValueError(f"{_quoted(expression)} lacks an operand")
+    return tuple(map(_operand, terms))
+
+
+def _operand(term: str) -> Operand:
+    if re.fullmatch("[a-z]", term):
+        return term
+    if re.fullmatch("[0-9]+", term):
+        if int(term) >= 10**MAX_DIGITS:
+            raise ValueError(f"{_quoted(term)} is longer than the limit of {MAX_DIGITS} digits")
+        return int(term)
+    if re.fullmatch(r"[0-9]*\.[0-9]+", term):
+        raise ValueError(f"only whole numbers are allowed, not {term}")
+    raise ValueError(f"{_quoted(term)} is neither a number nor a one-letter variable")
+
+
+def _quoted(text: str) -> str:
+    """`text` for a one-line message: short, and with invisible characters spelt out."""
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:60])
+    return f'"{shown}{"..." if len(text) > 60 else ""}"'

@@ -1,0 +1,98 @@
+"""One run: a config and the weights that it starts from go in, a finished run's files come out."""
+
+from __future__ import annotations
+
+import platform
+import subprocess
+import threading
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+import safetensors.torch
+import torch
+
+from paperlib import data, devices, evaluation, halting, locations, store
+from paperlib.config import RunConfig
+from paperlib.models import Transformer, build_model
+from paperlib.problems import Problem
+from paperlib.progress import post
+from paperlib.training import CURVE_COLUMNS, train
+
+CHECKPOINT = "checkpoint.pt"
+
+_one_at_a_time = threading.Lock()  # PyTorch's random state is shared by a process's threads
+
+
+def execute(
+    config: RunConfig, parent_weights: bytes | None, device: str, scratch: Path | None = None
+) -> dict[str, bytes]:
+    """Train and score one run, on one thread. It touches no disk unless given a `scratch` folder,
+    where it keeps a checkpoint to resume from and posts its progress."""
+    with _one_at_a_time:
+        torch.set_num_threads(1)
+        torch.set_flush_denormal(True)
+        target = devices.resolve(device)
+        dataset = data.build(config.data, config.seed)
+        model = build_model(config.model, config.seed)
+        if parent_weights:
+            model.load_state_dict(safetensors.torch.load(parent_weights))
+        history = train(
+            model,
+            dataset,
+            config.recipe,
+            seed=config.seed,
+            device=target,
+            checkpoint=scratch / CHECKPOINT if scratch else None,
+            progress=partial(post, scratch) if scratch else False,
+        )
+        splits = {
+            "validation": list(dataset.validation),
+            "test": list(dataset.test),
+            "fresh": data.fresh_problems(config.data, config.seed),
+        }
+        tables = {split: score(model, problems) for split, problems in splits.items() if problems}
+    record = {
+        "key": store.key(config),
+        "config": asdict(config),
+        "data_digest": dataset.digest(),
+        "versions": {"python": platform.python_version()}
+        | {package: version(package) for package in ("paperlib", "torch", "numpy")},
+        "commit": _commit(),
+        "device": torch.cuda.get_device_name(target) if target.type == "cuda" else "cpu",
+        "seconds": round(history.seconds, 1),
+        "steps": history.steps,
+        "stopped": history.stopped,
+        "held": history.held,
+        "accuracy": {split: float(table.correct.mean()) for split, table in tables.items()},
+        "curve": {"columns": CURVE_COLUMNS, "rows": history.rows},
+    }
+    predictions = pd.concat(tables, names=["split"]).reset_index("split")
+    return store.pack(record, predictions, model)
+
+
+def score(model: Transformer, problems: list[Problem]) -> pd.DataFrame:
+    """`solve`'s table, with each problem's depth, equation count and expected halting step."""
+    logits = evaluation.halting_logits(model, problems, model.config.steps)
+    return evaluation.predict(model, problems).assign(
+        expected_steps=halting.expected_step(logits).double().numpy().round(3),
+        depth=[problem.depth for problem in problems],
+        n_equations=[problem.n_equations for problem in problems],
+    )
+
+
+def _commit() -> str | None:
+    """The checkout's commit, marked if `paperlib` differs from it; None for an installed wheel."""
+
+    def git(*arguments: str) -> str:
+        command = ["git", "-C", str(locations.published()), *arguments]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+    if locations.is_checkout():
+        with suppress(OSError, subprocess.CalledProcessError):
+            changed = git("--no-optional-locks", "status", "--porcelain", "paperlib")
+            return git("rev-parse", "HEAD") + ("-modified" if changed else "")
+    return None

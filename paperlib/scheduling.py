@@ -1,0 +1,139 @@
+"""Many runs at once: reuse the finished ones, train the rest, parents first and longest first."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from contextlib import ExitStack
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from paperlib import devices, executors, files, runs, store
+from paperlib.config import RunConfig
+from paperlib.estimates import work
+from paperlib.progress import Progress, label
+
+
+class RunsFailed(RuntimeError):
+    """Some runs failed. All that did not depend on them are finished and stored."""
+
+
+def pending(configs: Iterable[RunConfig], results: Path) -> list[RunConfig]:
+    """The runs still to train, with the parents that they need, in the order to start them."""
+    priority: dict[RunConfig, float] = {}
+    for config in configs:
+        ahead, step = 0.0, config
+        while True:
+            if run := store.find(step, results):
+                run.verify()
+                break
+            ahead += work(step)
+            priority[step] = max(priority.get(step, 0), ahead)
+            if step.parent is None:
+                break
+            step = step.parent
+    return sorted(priority, key=priority.__getitem__, reverse=True)
+
+
+def obtain(
+    configs: Sequence[RunConfig],
+    results: Path,
+    device: str = "auto",
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> list[store.Run]:
+    """The finished run of each config, from `results` or trained and stored there."""
+    if todo := pending(configs, results):
+        slots = [device] * len(todo) if scheduler else devices.slots(device, workers)[: len(todo)]
+        queue = _Queue(todo, results, slots, remote=bool(scheduler))
+        pool = executors.cluster(scheduler) if scheduler else executors.local(len(slots))
+        with queue.locks, pool as executor:  # the workers end before their locks are released
+            queue.drain(executor)
+    return [store.Run.open(results / store.name(config), config) for config in configs]
+
+
+class _Queue:
+    """Each run trains in `.partial/<name>`, under a lock, and is renamed into place when whole."""
+
+    def __init__(
+        self, todo: list[RunConfig], results: Path, slots: list[str], remote: bool
+    ) -> None:
+        self.waiting, self.results, self.free, self.remote = list(todo), results, slots, remote
+        self.running: dict[Future[dict[str, bytes]], tuple[RunConfig, str, FileLock]] = {}
+        self.failed: dict[RunConfig, str] = {}
+        self.locks = ExitStack()
+        (results / ".partial").mkdir(parents=True, exist_ok=True)
+
+    def scratch(self, config: RunConfig) -> Path:
+        return self.results / ".partial" / store.name(config)
+
+    def drain(self, executor: Executor) -> None:
+        self.progress = Progress(self.waiting)
+        try:
+            while self.waiting or self.running:
+                for config in list(self.waiting):
+                    if self.free and self.start(config, executor):
+                        self.waiting.remove(config)
+                if self.running:
+                    for future in wait(self.running, 1, FIRST_COMPLETED).done:
+                        self.collect(future)
+                elif self.waiting:  # another process holds what is left
+                    time.sleep(0.5)
+                self.progress.update({c: self.scratch(c) for c, _, _ in self.running.values()})
+        except BrokenExecutor:
+            raise RunsFailed("a worker died, perhaps out of memory; run again to resume") from None
+        finally:
+            self.progress.close()
+        if self.failed:
+            config, cause = next(iter(self.failed.items()))
+            raise RunsFailed(f"{len(self.failed)} run(s) failed, first {label(config)}: {cause}")
+
+    def start(self, config: RunConfig, executor: Executor) -> bool:
+        """Whether `config` has left the queue: submitted, failed, or finished by someone else."""
+        if config.parent in self.failed:
+            self.fail(config, "the run that it starts from failed")
+            return True
+        parent = config.parent and store.find(config.parent, self.results)
+        if config.parent and not parent:
+            return False
+        lock = FileLock(f"{self.scratch(config)}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            return False
+        self.locks.callback(lock.release)
+        if run := store.find(config, self.results):
+            lock.release()
+            self.progress.finished(config, run)
+            return True
+        weights = parent.read(store.WEIGHTS) if parent else None
+        device, scratch = self.free.pop(), None if self.remote else self.scratch(config)
+        future = executor.submit(runs.execute, config, weights, device, scratch)
+        self.running[future] = config, device, lock
+        return True
+
+    def collect(self, future: Future[dict[str, bytes]]) -> None:
+        config, device, lock = self.running.pop(future)
+        self.free.append(device)
+        try:
+            contents = future.result()
+        except (BrokenExecutor, OSError):  # no other run would fare better
+            raise
+        except Exception as error:
+            self.fail(config, str(error).partition("\n")[0] or type(error).__name__)
+        else:
+            whole = self.scratch(config) / "whole"
+            shutil.rmtree(whole, ignore_errors=True)
+            for file, content in contents.items():
+                files.write(whole / file, content)
+            folder = whole.rename(self.results / store.name(config))
+            shutil.rmtree(self.scratch(config))
+            self.progress.finished(config, store.Run.open(folder))
+        lock.release()
+
+    def fail(self, config: RunConfig, cause: str) -> None:
+        self.failed[config] = cause
+        self.progress.finished(config, f"failed: {cause}")

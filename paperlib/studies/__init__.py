@@ -1,0 +1,1 @@
+"""Measurements beyond the paper. Nothing in the core imports them."""

@@ -1,0 +1,61 @@
+"""Characters to tensors and back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from paperlib.config import VOCABULARY
+from paperlib.problems import Problem
+
+# The first four characters of every vocabulary, written "_", "^", "|" and "$".
+PAD, CLS, SEP, END = range(4)
+
+
+def spell(problem: Problem) -> str:
+    """The encoder's input, one character a token: `^a=1,b=a+1|b=|`, or `^25+32=|` for a sum."""
+    context = ",".join(map(str, problem.equations)) + "|" if problem.equations else ""
+    return f"^{context}{'+'.join(map(str, problem.question))}=|"
+
+
+def encode(texts: Sequence[str], vocabulary: str = VOCABULARY, width: int = 0) -> Tensor:
+    """Token numbers, padded on the right to at least `width`.  -> (len(texts), longest)"""
+    if unknown := set("".join(texts)) - set(vocabulary):
+        raise ValueError(f"the model's vocabulary lacks {', '.join(sorted(unknown))}")
+    width = max(width, *map(len, texts))
+    table = {ord(character): i for i, character in enumerate(vocabulary)}
+    flat = "".join(text.ljust(width, vocabulary[PAD]) for text in texts).translate(table)
+    numbers = np.frombuffer(flat.encode("latin-1"), dtype=np.uint8).astype(np.int64)
+    return torch.from_numpy(numbers).view(len(texts), width)
+
+
+def encode_answers(problems: Sequence[Problem], vocabulary: str, width: int) -> Tensor:
+    """Each answer's digits, first digit first, then END.  -> (len(problems), width)"""
+    largest = max(problem.answer for problem in problems)
+    if len(str(largest)) >= width:
+        raise ValueError(f"the answer {largest} needs a model with answer_length above {width}")
+    return encode([f"{p.answer}{vocabulary[END]}" for p in problems], vocabulary, width)
+
+
+def decode(tokens: Tensor, vocabulary: str = VOCABULARY) -> list[int | None]:
+    """The number that each row spells before END; None for anything else, such as `07` or `1+`."""
+    numbers: list[int | None] = []
+    for row in tokens.tolist():
+        text, end, _ = "".join(vocabulary[i] for i in row).partition(vocabulary[END])
+        numbers.append(int(text) if end and text.isdigit() and str(int(text)) == text else None)
+    return numbers
+
+
+def respelt(problem: Problem, vocabulary: str) -> Problem | None:
+    """`problem` in letters that the vocabulary has, or None if it has too few."""
+    names = [equation.name for equation in problem.equations]
+    unknown = [name for name in names if name not in vocabulary]
+    if not unknown:
+        return problem
+    spare = [c for c in vocabulary if c.isalpha() and c not in names]
+    if len(spare) < len(unknown):
+        return None
+    return problem.renamed(dict(zip(unknown, spare, strict=False)))

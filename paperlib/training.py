@@ -1,0 +1,255 @@
+"""One training loop, for every model and for both phases."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from paperlib import devices, halting
+from paperlib.batches import Examples, batch_order
+from paperlib.config import LAPTOP, Recipe
+from paperlib.data import Dataset
+from paperlib.files import reading, replacing
+from paperlib.models import config_of
+from paperlib.optimisers import make_optimisers
+from paperlib.tokens import CLS, PAD
+
+CHECKPOINT_SECONDS = 20
+CURVE_COLUMNS = ["step", "seconds", "loss", "depth", "n_equations", "n", "accuracy", "steps"]
+
+
+class Diverged(RuntimeError):
+    """The loss is no longer a number."""
+
+
+@dataclass
+class History:
+    """Where training stands. With the weights and the optimisers, it is all that resuming needs."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    stopped: str | None = None  # "target" or "cap": what ended the constant rate
+    held: int | None = None  # the step at which it did
+    end: int | None = None
+    accuracy: float = 0.0  # the latest on validation, averaged over depths and equation counts
+    worst: float = 0.0  # the lowest of those groups
+    best_accuracy: float = -1.0
+    loss_sum: float = 0.0  # since the latest validation
+    rows: list[list[Any]] = field(default_factory=list, repr=False)
+
+    @property
+    def curve(self) -> pd.DataFrame:
+        """A row for each validation, depth and equation count."""
+        return pd.DataFrame(self.rows, columns=CURVE_COLUMNS)
+
+
+def train(
+    model: nn.Module,
+    data: Dataset,
+    recipe: Recipe = LAPTOP.fine_tuning,
+    *,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    checkpoint: str | Path | None = None,
+    progress: bool | Callable[[History], None] = True,
+) -> History:
+    """Train `model` in place on `data.train`, stopping by `data.validation`.
+
+    `model(source, prefix)` returns logits, (batch, answer length, vocabulary). A model that halts
+    returns a pair: such logits for each step, (batch, N, ...), and those of λ_n, (batch, N).
+    With a `checkpoint` file, an interrupted call goes on from it when it is made again.
+    """
+    if not isinstance(data, Dataset):
+        raise ValueError("data must be a Dataset; Dataset.split(problems) makes one from a list")
+    if not data.train or not data.validation:
+        raise ValueError(f"training needs both training and validation problems, but got {data}")
+    target = devices.resolve(device)
+    examples = Examples(data.train, config_of(model), target)
+    validation = Examples(data.validation, config_of(model), target)
+    trainer = Trainer(model.to(target), recipe, seed, Path(checkpoint) if checkpoint else None)
+    with (
+        torch.random.fork_rng(devices=[target] if target.type == "cuda" else []),
+        tqdm(initial=trainer.history.steps, unit="step", disable=progress is not True) as bar,
+    ):
+
+        def show(history: History) -> None:
+            bar.total = history.end or recipe.max_steps
+            bar.set_postfix(accuracy=f"{history.accuracy:.3f}", refresh=False)
+            bar.update(history.steps - bar.n)
+
+        trainer.fit(examples, validation, progress if callable(progress) else show)
+    model.eval()
+    if hasattr(model, "trained_on"):
+        setattr(model, "trained_on", None)  # noqa: B010
+    return trainer.history
+
+
+class Trainer:
+    """Holds the rate until validation reaches the target or the cap is hit, then lowers it to 0."""
+
+    def __init__(
+        self, model: nn.Module, recipe: Recipe, seed: int = 0, checkpoint: Path | None = None
+    ) -> None:
+        self.model, self.recipe, self.seed, self.checkpoint = model, recipe, seed, checkpoint
+        self.parameters = [p for p in model.parameters() if p.requires_grad]
+        self.optimisers = make_optimisers(model, recipe)
+        self.history = History()
+        self.best: dict[str, Tensor] = {}
+        self.loss_sum = torch.zeros((), device=self.parameters[0].device)
+        if checkpoint and checkpoint.exists():
+            self.restore(checkpoint)
+
+    def fit(
+        self, examples: Examples, validation: Examples, report: Callable[[History], None]
+    ) -> None:
+        recipe, history = self.recipe, self.history
+        cap = recipe.max_steps
+        if recipe.max_epochs:
+            cap = min(cap, math.ceil(recipe.max_epochs * len(examples) / recipe.batch_size))
+        batches = islice(batch_order(examples, recipe, self.seed), history.steps, None)
+        start, saved = time.perf_counter() - history.seconds, history.seconds
+        while history.steps != history.end:
+            history.steps += 1
+            self.step(*examples.take(next(batches)))
+            history.seconds = time.perf_counter() - start
+            if history.steps % recipe.validate_every == 0 or history.steps in (cap, history.end):
+                self.validate(validation)
+                self.decide(cap)
+                report(history)
+            if self.checkpoint and history.seconds - saved >= CHECKPOINT_SECONDS:
+                self.save(self.checkpoint)
+                saved = history.seconds
+        if recipe.keep_best:
+            self.model.load_state_dict(self.best)
+
+    def rate(self) -> float:
+        steps, held, end = self.history.steps, self.history.held, self.history.end
+        rise = min(1, steps / self.recipe.warmup) if self.recipe.warmup else 1
+        fall = 1 if held is None or end is None else (end - steps + 1) / (end - held)
+        return self.recipe.rate * rise * fall
+
+    def step(self, source: Tensor, answers: Tensor) -> None:
+        """One update. Nothing in it waits for the device."""
+        # Dropout then depends on the step alone, so a resumed run draws the same masks.
+        generators = torch.cuda.default_generators
+        generator = generators[source.device.index] if source.is_cuda else torch.default_generator
+        generator.manual_seed(self.seed * 1_000_003 + self.history.steps)
+        if not self.model.training:
+            self.model.train()
+        loss = losses(*outputs(self.model, source, answers), answers, self.recipe).mean()
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.parameters, self.recipe.clip, foreach=True)
+        for optimiser in self.optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = self.rate()
+            optimiser.step()
+            optimiser.zero_grad()
+        self.loss_sum += loss.detach()
+
+    def validate(self, validation: Examples) -> None:
+        """Add to the curve. The last validation uses every problem, the others a fixed sample."""
+        history = self.history
+        loss = self.loss_sum.item() / (history.steps - (history.rows[-1][0] if history.rows else 0))
+        if not math.isfinite(loss):
+            raise Diverged(f"the loss turned {loss} by step {history.steps}".replace("nan", "NaN"))
+        self.loss_sum.zero_()
+        limit = None if history.steps == history.end else self.recipe.validate_on
+        now = [history.steps, round(history.seconds, 2), round(loss, 6)]
+        rows = [now + group for group in score_groups(self.model, validation, limit)]
+        history.rows += rows
+        accuracies = [row[CURVE_COLUMNS.index("accuracy")] for row in rows]
+        history.accuracy, history.worst = float(np.mean(accuracies)), min(accuracies)
+        if self.recipe.keep_best and history.accuracy > history.best_accuracy:
+            history.best_accuracy = history.accuracy
+            self.best = {name: x.clone() for name, x in self.model.state_dict().items()}
+
+    def decide(self, cap: int) -> None:
+        """The one stopping rule."""
+        recipe, history = self.recipe, self.history
+        reached = history.worst >= recipe.target and history.steps > recipe.easy_steps
+        if history.end is None and (reached or history.steps >= cap):
+            history.stopped, history.held = "target" if reached else "cap", history.steps
+            decay = max(recipe.min_decay, round(recipe.decay_share * history.steps))
+            history.end = history.steps + decay
+
+    def save(self, path: Path) -> None:
+        self.history.loss_sum = self.loss_sum.item()
+        state = {
+            "settings": [asdict(self.recipe), self.seed],
+            "history": asdict(self.history),
+            "model": self.model.state_dict(),
+            "best": self.best,
+            "optimisers": [optimiser.state_dict() for optimiser in self.optimisers],
+        }
+        with replacing(path) as file:
+            torch.save(state, file)
+
+    def restore(self, path: Path) -> None:
+        with reading(path):
+            state = torch.load(path, map_location="cpu", weights_only=True)  # runs no code
+            if state["settings"] != [asdict(self.recipe), self.seed]:
+                raise ValueError("it was saved under another recipe or seed")
+            self.history, self.best = History(**state["history"]), state["best"]
+            self.loss_sum.fill_(self.history.loss_sum)
+            self.model.load_state_dict(state["model"])
+            for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
+                optimiser.load_state_dict(saved)
+
+
+def outputs(model: nn.Module, source: Tensor, answers: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Teacher-forced logits, (batch, steps, answer length, vocabulary), and any halting logits."""
+    with devices.autocast(source.device):
+        result = model(source, F.pad(answers[:, :-1], (1, 0), value=CLS))
+    return (result[:, None], None) if isinstance(result, Tensor) else result
+
+
+def losses(logits: Tensor, halts: Tensor | None, answers: Tensor, recipe: Recipe) -> Tensor:
+    """Each example's loss: cross-entropy per answer character, or equation 2 over that."""
+    targets = answers[:, None].expand(logits.shape[:3])
+    each = F.cross_entropy(
+        logits.float().flatten(0, 2), targets.flatten(), ignore_index=PAD, reduction="none"
+    )
+    step_losses = each.view(targets.shape).sum(dim=2) / (targets != PAD).sum(dim=2)
+    if halts is None:
+        return step_losses[:, 0]
+    return halting.ponder_loss(step_losses, halts, recipe.beta, recipe.lambda_p, recipe.regulariser)
+
+
+@torch.no_grad()
+def score_groups(model: nn.Module, examples: Examples, limit: int | None) -> list[list[Any]]:
+    """[depth, equations, n, accuracy, mean halting step] for up to `limit` problems a group.
+
+    Greedy decoding is right exactly when every teacher-forced character is, so one pass is enough.
+    """
+    model.eval()
+    groups = []
+    pairs: Sequence[list[int]] = np.unique(
+        [examples.depth, examples.n_equations], axis=1
+    ).T.tolist()
+    for depth, size in pairs:
+        rows = np.flatnonzero((examples.depth == depth) & (examples.n_equations == size))[:limit]
+        right, steps = [], []
+        for chunk in np.array_split(rows, math.ceil(len(rows) / 128)):
+            source, answers = examples.take(chunk)
+            logits, halts = outputs(model, source, answers)
+            chosen = logits[:, 0]
+            if halts is not None:
+                steps.append(halting.halting_step(halts, halting.cumulative()))
+                chosen = logits[torch.arange(len(chunk), device=logits.device), steps[-1] - 1]
+            right.append(((chosen.argmax(dim=-1) == answers) | (answers == PAD)).all(dim=1))
+        accuracy = round(int(torch.cat(right).sum()) / len(rows), 6)
+        mean_step = round(int(torch.cat(steps).sum()) / len(rows), 4) if steps else None
+        groups.append([depth, size, len(rows), accuracy, mean_step])
+    return groups
