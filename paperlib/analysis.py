@@ -22,6 +22,18 @@ PAPER_TABLE1 = pd.DataFrame(
     columns=pd.Index(MODELS, name="model"),
 )
 GROUP = ["depth", "n_equations"]
+BETA_TIE = 0.005  # validation accuracies this close count as equal
+
+
+def validation_accuracy(run: Run) -> float:
+    return run.record["accuracy"]["validation"]
+
+
+def choose_beta(runs: Sequence[Run]) -> Run:
+    """The most accurate run on validation data; of those that tie, the one that halts soonest."""
+    best = max(map(validation_accuracy, runs))
+    tied = [run for run in runs if validation_accuracy(run) >= best - BETA_TIE]
+    return min(tied, key=lambda run: predictions([run], "validation").steps.mean())
 
 
 def _labels(run: Run) -> dict[str, object]:
@@ -52,7 +64,7 @@ def effort(runs: Sequence[Run]) -> pd.DataFrame:
     """A row for each run: its validation accuracy, its steps, and what ended the constant rate."""
     return pd.DataFrame(
         _labels(run)
-        | {"validation": run.record["accuracy"]["validation"]}
+        | {"validation": validation_accuracy(run)}
         | {name: run.record[name] for name in ("steps", "stopped", "seconds")}
         for run in runs
     )

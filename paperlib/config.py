@@ -18,6 +18,7 @@ MAX_EQUATIONS = 4
 MAX_PROBLEMS = 1_000_000  # of one depth in one data set
 MAX_SEED = 2**31 - 1
 MODELS = ("vanilla", "loop", "ponder")
+PONDER_DECODERS = ("restart", "carry")
 
 Setting = tuple[int, int, int]  # problems of depth 1, 2 and 3, before the split
 TABLE1: tuple[Setting, ...] = (
@@ -48,6 +49,44 @@ def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
         raise ValueError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
 
 
+def as_setting(setting: Sequence[int] | str) -> Setting:
+    """Read `(1000, 5000, 0)`, `"1000/5000/0"` or `"1K/5K/0"`."""
+    counts: Any = setting
+    if isinstance(setting, str):
+        parts = [
+            re.fullmatch(r"\s*(?:(\d+)|([\d]*\.?\d+)\s*[kK])\s*", p) for p in setting.split("/")
+        ]
+        counts = [m and (int(m[1]) if m[1] else round(float(m[2]) * 1000)) for m in parts]
+    if not isinstance(counts, Sequence) or len(counts) != 3 or None in counts:
+        raise ValueError(f"a setting is three counts such as 1000/5000/0, not {setting!r}")
+    for count in counts:
+        check("each count of a setting", count, 0, MAX_PROBLEMS)
+    if not any(counts):
+        raise ValueError("a setting needs at least one problem")
+    return int(counts[0]), int(counts[1]), int(counts[2])
+
+
+def setting_name(setting: Setting | None) -> str:
+    """The paper's spelling, such as `0.5K/0/0`; "sums" for pretraining."""
+    if setting is None:
+        return "sums"
+    return "/".join(f"{n / 1000:g}K" if n >= 500 and n % 100 == 0 else str(n) for n in setting)
+
+
+def as_seeds(seeds: int | str | Iterable[int]) -> tuple[int, ...]:
+    """Read `3`, `[0, 1]`, `"0-4"`, `"0,2,5"` or `"[0, 1]"`."""
+    items = seeds if isinstance(seeds, Iterable) and not isinstance(seeds, str) else [seeds]
+    text = re.sub(r"\s*[-–]\s*", "-", ",".join(map(str, items)).strip("[] "))
+    found: list[int] = []
+    for part in re.split(r"[,\s]+", text):
+        match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not 0 < len(span) <= 1000:
+            raise ValueError(f"seeds must look like 0, 0-4 or 0,2,5 (1,000 at most), not {seeds!r}")
+        found += span
+    return tuple(sorted(set(found)))
+
+
 @dataclass(frozen=True)
 class DataConfig:
     setting: Setting | None = None  # None: the pretraining sums
@@ -74,7 +113,7 @@ class ModelConfig:
     def __post_init__(self) -> None:
         check_choice("model", self.kind, MODELS)
         check_choice("positions", self.positions, ("sinusoidal", "relative"))
-        check_choice("ponder_decoder", self.ponder_decoder, ("restart", "carry"))
+        check_choice("ponder_decoder", self.ponder_decoder, PONDER_DECODERS)
         check("steps", self.steps, 1)
         check("heads", self.heads, 3 if self.positions == "relative" else 1)
         if self.width % (2 * self.heads):
@@ -206,41 +245,4 @@ SMOKE = Preset(
 )
 
 PRESETS = {"published": LAPTOP, "laptop": LAPTOP, "paper": PAPER, "smoke": SMOKE}
-
-
-def as_setting(setting: Sequence[int] | str) -> Setting:
-    """Read `(1000, 5000, 0)`, `"1000/5000/0"` or `"1K/5K/0"`."""
-    counts: Any = setting
-    if isinstance(setting, str):
-        parts = [
-            re.fullmatch(r"\s*(?:(\d+)|([\d]*\.?\d+)\s*[kK])\s*", p) for p in setting.split("/")
-        ]
-        counts = [m and (int(m[1]) if m[1] else round(float(m[2]) * 1000)) for m in parts]
-    if not isinstance(counts, Sequence) or len(counts) != 3 or None in counts:
-        raise ValueError(f"a setting is three counts such as 1000/5000/0, not {setting!r}")
-    for count in counts:
-        check("each count of a setting", count, 0, MAX_PROBLEMS)
-    if not any(counts):
-        raise ValueError("a setting needs at least one problem")
-    return int(counts[0]), int(counts[1]), int(counts[2])
-
-
-def setting_name(setting: Setting | None) -> str:
-    """The paper's spelling, such as `0.5K/0/0`; "sums" for pretraining."""
-    if setting is None:
-        return "sums"
-    return "/".join(f"{n / 1000:g}K" if n >= 500 and n % 100 == 0 else str(n) for n in setting)
-
-
-def as_seeds(seeds: int | str | Iterable[int]) -> tuple[int, ...]:
-    """Read `3`, `[0, 1]`, `"0-4"`, `"0,2,5"` or `"[0, 1]"`."""
-    items = seeds if isinstance(seeds, Iterable) and not isinstance(seeds, str) else [seeds]
-    text = re.sub(r"\s*[-–]\s*", "-", ",".join(map(str, items)).strip("[] "))
-    found: list[int] = []
-    for part in re.split(r"[,\s]+", text):
-        match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
-        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not 0 < len(span) <= 1000:
-            raise ValueError(f"seeds must look like 0, 0-4 or 0,2,5 (1,000 at most), not {seeds!r}")
-        found += span
-    return tuple(sorted(set(found)))
+BETA_SEARCH = tuple(LAPTOP.run("ponder", FIGURES, TUNING_SEED, beta) for beta in BETAS)

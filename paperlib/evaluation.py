@@ -210,8 +210,9 @@ def _table(problems: Sequence[Problem], predictions: Sequence[int | None]) -> pd
 
 
 def _parsed(problems: Problems) -> list[Problem]:
-    many = isinstance(problems, Iterable) and not isinstance(problems, str)
-    return [as_problem(problem) for problem in (problems if many else [problems])]  # type: ignore[union-attr, list-item]
+    if isinstance(problems, str) or not isinstance(problems, Iterable):
+        return [as_problem(problems)]
+    return [as_problem(problem) for problem in problems]
 
 
 def _n_steps(model: nn.Module, max_steps: int | None) -> int:

@@ -1,4 +1,4 @@
-"""Where runs execute: local processes, or a Dask cluster. Both are `concurrent.futures` executors."""
+"""Where runs execute: local processes or a Dask cluster, as `concurrent.futures` executors."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _hold(lifeline: Any) -> None:
 
 @contextmanager
 def cluster(address: str) -> Iterator[Executor]:
-    """The workers of the Dask scheduler at `address`. Dask reruns the task of a worker that dies."""
+    """The workers of the Dask scheduler at `address`. Dask reruns a dead worker's task."""
     try:
         from distributed import Client
     except ImportError:

@@ -1,4 +1,4 @@
-"""A preset and a workspace together: what notebooks and commands ask for runs and save figures to."""
+"""A preset and a workspace together: it hands out runs and saves figures."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from paperlib import config, devices, files, locations, scheduling, store
+from paperlib import analysis, config, devices, files, locations, scheduling, store
 from paperlib.config import FIGURES, MODELS, PRESETS, TABLE1, RunConfig, Setting
 from paperlib.store import Run
 
@@ -80,7 +80,9 @@ class Lab:
         """A run for each cell and seed, trained if need be. `cells` may be a key of `CELLS`."""
         cells = CELLS[cells] if isinstance(cells, str) else cells
         found = {run.config: run for run in self.obtain(self.configs(cells))}
-        return [best([found[one] for one in group]) for group in self.candidates(cells)]
+        return [
+            analysis.choose_beta([found[one] for one in group]) for group in self.candidates(cells)
+        ]
 
     def obtain(self, configs: Sequence[RunConfig]) -> list[Run]:
         """The runs of any configs. The `published` preset never trains."""
@@ -88,9 +90,17 @@ class Lab:
             raise ValueError(f"{store.name(missing[-1])} is not published; use the laptop preset")
         return scheduling.obtain(configs, self.results, self.device, self.workers, self.scheduler)
 
-    def save(self, name: str, figure: Figure, table: pd.DataFrame, **texts: str) -> Figure:
-        """Caption `figure` and, given a workspace, write `figures/<name>` as PNG, CSV and `texts`."""
-        figure.supxlabel(self.caption, x=0.995, ha="right", fontsize=8, color="dimgrey")
+    def save(
+        self,
+        name: str,
+        figure: Figure,
+        table: pd.DataFrame,
+        *,
+        caption: str | None = None,
+        **texts: str,
+    ) -> Figure:
+        """Caption `figure`; given a workspace, write `figures/<name>` as PNG, CSV and `texts`."""
+        figure.supxlabel(caption or self.caption, x=0.995, ha="right", fontsize=8, color="dimgrey")
         if self.out:
             folder = self.out / "figures"
             with files.replacing(folder / f"{name}.png") as file:
@@ -99,11 +109,6 @@ class Lab:
             for suffix, text in {"csv": csv, **texts}.items():
                 files.write(folder / f"{name}.{suffix}", text)
         return figure
-
-
-def best(runs: Sequence[Run]) -> Run:
-    """The run with the highest validation accuracy; of equals, the one that took fewest steps."""
-    return max(runs, key=lambda run: (run.record["accuracy"]["validation"], -run.record["steps"]))
 
 
 def _refuse_unknown_parameters() -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -75,7 +75,7 @@ class Transformer(nn.Module):
     def read(self, state: Tensor, padding: Tensor) -> list[Memory]:
         """One encoder state, as each distinct decoder layer reads it."""
         encoded = self.norm(state)
-        return [layer.read(encoded, padding) for layer in self.decoder.children()]  # type: ignore[operator]
+        return [cast(DecoderLayer, layer).read(encoded, padding) for layer in self.decoder]
 
     def memories(self, states: Sequence[Tensor], padding: Tensor) -> list[Memory]:
         """What each decoder pass reads if the encoder stops after `states`."""

@@ -26,7 +26,7 @@ def make_optimisers(model: nn.Module, recipe: Recipe) -> list[torch.optim.Optimi
 
 
 class Muon(torch.optim.Optimizer):
-    """Nesterov momentum, then each matrix's update is made nearly orthogonal (Keller Jordan's Muon).
+    """Keller Jordan's Muon: Nesterov momentum, then each update is made nearly orthogonal.
 
     `torch.optim.Muon` does this one matrix at a time in bf16, which is slow on most CPUs.
     """

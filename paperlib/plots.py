@@ -26,7 +26,7 @@ class Picture(Figure):
         return buffer.getvalue()
 
 
-def _panels(
+def panels(
     count: int, width: float, height: float, sharey: bool = True
 ) -> tuple[Figure, list[Axes]]:
     figure = Picture(figsize=(width, height), layout="constrained")
@@ -37,16 +37,18 @@ def _panels(
 
 def table1(scores: pd.DataFrame) -> Figure:
     """A bar for our mean, a dot for each seed, and a diamond for the paper's value."""
-    figure, (ax,) = _panels(1, 9, 3.8)
+    figure, (ax,) = panels(1, 9, 3.8)
     settings = list(scores.setting.unique())
     for offset, model in zip((-0.27, 0, 0.27), MODELS, strict=True):
         runs = scores[scores.model == model]
         x = pd.Series([i + offset for i in range(len(settings))], settings)
         means = runs.groupby("setting").accuracy.mean()[settings]
         ax.bar(x, means, 0.25, color=COLOURS[model], label=model.title())
-        ours = ax.scatter(x[runs.setting] - 0.04, runs.accuracy, 12, "black", zorder=3)
+        ours = ax.scatter(x[runs.setting] - 0.04, runs.accuracy, s=12, c="black", zorder=3)
         paper = PAPER_TABLE1[model].reindex(settings)
-        theirs = ax.scatter(x + 0.04, paper, 30, "white", "D", edgecolors="black", zorder=3)
+        theirs = ax.scatter(
+            x + 0.04, paper, s=30, c="white", marker="D", edgecolors="black", zorder=3
+        )
     ours.set_label("each seed")
     theirs.set_label("the paper")
     ax.set_xticks(range(len(settings)), settings)
@@ -60,7 +62,7 @@ def table1(scores: pd.DataFrame) -> Figure:
 def learning_curves(curves: pd.DataFrame, y: str = "accuracy") -> Figure:
     """A panel for each setting, a line for each run."""
     settings = list(curves.setting.unique())
-    figure, axes = _panels(len(settings), 3.6 + 1.7 * len(settings), 3.2)
+    figure, axes = panels(len(settings), 3.6 + 1.7 * len(settings), 3.2)
     for ax, setting in zip(axes, settings, strict=True):
         for (model, seed), run in curves[curves.setting == setting].groupby(
             ["model", "seed"], sort=False
@@ -79,7 +81,7 @@ def learning_curves(curves: pd.DataFrame, y: str = "accuracy") -> Figure:
 def group_curves(curves: pd.DataFrame, y: str = "accuracy") -> Figure:
     """One run's curve: a panel for each depth, a line for each equation count."""
     depths = sorted(curves.depth.unique())
-    figure, axes = _panels(len(depths), 1.5 + 3 * len(depths), 3.2)
+    figure, axes = panels(len(depths), 1.5 + 3 * len(depths), 3.2)
     shades = sns.color_palette("mako_r", 4)
     for ax, depth in zip(axes, depths, strict=True):
         for size, group in curves[curves.depth == depth].groupby("n_equations"):
@@ -92,12 +94,12 @@ def group_curves(curves: pd.DataFrame, y: str = "accuracy") -> Figure:
 
 def halting(histogram: pd.DataFrame, by: str, title: str) -> Figure:
     """A histogram of halting steps for each value of `by`; with several seeds, a dot for each."""
-    figure, axes = _panels(histogram[by].nunique(), 9, 3.3)
+    figure, axes = panels(histogram[by].nunique(), 9, 3.3)
     for ax, (value, group) in zip(axes, histogram.groupby(by), strict=True):
         shares = group.groupby("step").share.mean()
         ax.bar(shares.index, shares, color=COLOURS["ponder"])
         if group.seed.nunique() > 1:
-            ax.scatter(group.step, group.share, 10, "black", zorder=3)
+            ax.scatter(group.step, group.share, s=10, c="black", zorder=3)
         name = f"Depth {value}" if by == "depth" else f"{value} equations"
         facts = f"mean step {shares @ shares.index:.2f}, accuracy {group.accuracy.mean():.3f}"
         ax.set_title(f"{name} (n = {group['count'].sum():,})\n{facts}", fontsize=10)
@@ -109,9 +111,9 @@ def halting(histogram: pd.DataFrame, by: str, title: str) -> Figure:
 
 def distributions(problems: pd.DataFrame) -> Figure:
     """Equation counts, input lengths and answers, by depth."""
-    figure, axes = _panels(3, 10, 3.2, sharey=False)
-    panels = {"n_equations": "Equations", "length": "Input length in tokens", "answer": "Answer"}
-    for ax, (column, label) in zip(axes, panels.items(), strict=True):
+    figure, axes = panels(3, 10, 3.2, sharey=False)
+    columns = {"n_equations": "Equations", "length": "Input length in tokens", "answer": "Answer"}
+    for ax, (column, label) in zip(axes, columns.items(), strict=True):
         style = {"bins": 30} if column == "answer" else {"discrete": True, "shrink": 0.9}
         sns.histplot(
             problems,
@@ -131,7 +133,7 @@ def distributions(problems: pd.DataFrame) -> Figure:
 
 def architecture() -> Figure:
     """The Ponder Transformer."""
-    figure, (ax,) = _panels(1, 9, 3.6)
+    figure, (ax,) = panels(1, 9, 3.6)
     ax.set(xlim=(0, 10), ylim=(0, 4))
     ax.set_axis_off()
 

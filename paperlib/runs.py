@@ -35,6 +35,8 @@ def execute(
     with _one_at_a_time:
         torch.set_num_threads(1)
         torch.set_flush_denormal(True)
+        # Freeing one large block makes glibc keep freed memory, which saves page faults each step.
+        torch.empty(31 << 20, dtype=torch.uint8)
         target = devices.resolve(device)
         dataset = data.build(config.data, config.seed)
         model = build_model(config.model, config.seed)
@@ -63,7 +65,7 @@ def execute(
         | {package: version(package) for package in ("paperlib", "torch", "numpy")},
         "commit": _commit(),
         "device": torch.cuda.get_device_name(target) if target.type == "cuda" else "cpu",
-        "seconds": round(history.seconds, 1),
+        "seconds": round(history.seconds, 2),
         "steps": history.steps,
         "stopped": history.stopped,
         "held": history.held,

@@ -105,9 +105,9 @@ class _Queue:
         except Timeout:
             return False
         self.locks.callback(lock.release)
-        if run := store.find(config, self.results):
+        if store.find(config, self.results):
             lock.release()
-            self.progress.finished(config, run)
+            self.progress.finished(config, "trained by another process")
             return True
         weights = parent.read(store.WEIGHTS) if parent else None
         device, scratch = self.free.pop(), None if self.remote else self.scratch(config)

@@ -14,8 +14,8 @@ from typing import Any
 import pandas as pd
 import safetensors.torch
 
-from paperlib.config import SHIPPED, DataConfig, ModelConfig, Recipe, RunConfig
 from paperlib import locations
+from paperlib.config import SHIPPED, DataConfig, ModelConfig, Recipe, RunConfig
 from paperlib.files import reading
 from paperlib.models import Transformer, build_model
 

@@ -9,14 +9,15 @@ import tempfile
 from pathlib import Path
 
 from paperlib import files, locations, notebooks, store
-from paperlib.config import BETAS, FIGURES, LAPTOP, SHIPPED, TUNING_SEED, RunConfig
-from paperlib.lab import CELLS, Lab, best
+from paperlib.analysis import validation_accuracy
+from paperlib.config import BETA_SEARCH, SHIPPED, RunConfig
+from paperlib.lab import CELLS, Lab
 
 
 def published_configs() -> list[RunConfig]:
     """Every cell on the published seeds, and the search that chose the preset's β."""
     cells = [cell for group in CELLS.values() for cell in group]
-    return Lab().configs(cells) + [LAPTOP.run("ponder", FIGURES, TUNING_SEED, b) for b in BETAS]
+    return Lab().configs(cells) + list(BETA_SEARCH)
 
 
 def publish_runs(results: Path) -> None:
@@ -25,7 +26,7 @@ def publish_runs(results: Path) -> None:
     missing = [config for config in configs if not store.find(config, results)]
     for run in laptop.obtain(missing):
         shutil.copytree(run.folder, results / run.folder.name)
-    shipped = {best(Lab().runs([cell])).config for cell in SHIPPED.items()}
+    shipped = {max(Lab().runs([cell]), key=validation_accuracy).config for cell in SHIPPED.items()}
     for run in store.stored(results):
         if run.config not in configs:
             shutil.rmtree(run.folder)
@@ -55,7 +56,7 @@ def cleaned(executed: Path) -> str:
 
 
 def with_tables(text: str, figures: Path) -> str:
-    """`text` with each block between `<!-- NAME.md -->` and `<!-- end -->` copied from `figures`."""
+    """`text` with each block from `<!-- NAME.md -->` to `<!-- end -->` copied from `figures`."""
 
     def block(match: re.Match[str]) -> str:
         return f"<!-- {match[1]} -->\n{(figures / match[1]).read_text('utf-8')}<!-- end -->"

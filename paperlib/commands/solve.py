@@ -48,7 +48,7 @@ def _open(file: str) -> TextIO:
 
 
 def _lines(stream: TextIO, file: str) -> Iterator[tuple[str, str]]:
-    """Each line that is not blank. Of one that is too long, only enough for `parse` to refuse it."""
+    """Each line that is not blank; of an overlong one, only enough for `parse` to refuse it."""
     for number, line in enumerate(iter(lambda: stream.readline(MAX_LENGTH + 2), ""), start=1):
         rest = line
         while rest and not rest.endswith("\n"):
@@ -72,6 +72,6 @@ def _answer(problems: Iterator[tuple[str, Problem]], model_name: str, as_json: b
             continue
         width = max(len(row["problem"]) for row in rows)
         titles = [{name: name for name in rows[0]}] if header else []
-        for problem, *values in (row.values() for row in titles + rows):
-            print(f"{problem:<{width}}", *(f"{'-' if v is None else str(v):>10}" for v in values))
+        for text, *values in (row.values() for row in titles + rows):
+            print(f"{text:<{width}}", *(f"{'-' if v is None else str(v):>10}" for v in values))
         header = False

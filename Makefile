@@ -1,0 +1,40 @@
+# Each target builds .venv first if it must. Pass options as in: make reproduce ARGS="--seeds 0-4"
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: reproduce figures publish test lint lab speed gpu-check
+
+reproduce: $(READY)
+	$(BIN)/python -m paperlib reproduce $(ARGS)
+
+figures: $(READY)
+	$(BIN)/python -m paperlib reproduce --preset published $(ARGS)
+
+publish: $(READY)
+	$(BIN)/python -m paperlib.commands.publish
+
+test: $(READY)
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(READY)
+	$(BIN)/python -m ruff check .
+	$(BIN)/python -m ruff format --check .
+	$(BIN)/python -m mypy
+
+lab: $(READY)
+	$(BIN)/python -m jupyterlab notebooks $(ARGS)
+
+speed: $(READY)
+	$(BIN)/python -m paperlib reproduce --only speed $(ARGS)
+
+gpu-check: $(READY)
+	rm -rf out/gpu-check
+	$(BIN)/python -m paperlib reproduce --preset smoke --device cuda --out out/gpu-check
+	$(BIN)/python -m pytest tests -m gpu
+	$(BIN)/python -m paperlib.studies.speed
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

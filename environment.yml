@@ -1,0 +1,23 @@
+# From the repository's root: conda env create -f environment.yml && conda activate paperlib
+name: paperlib
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytorch>=2.11
+  - numpy>=2
+  - pandas>=2.2
+  - matplotlib-base>=3.9
+  - seaborn-base>=0.13
+  - jupyterlab>=4.2
+  - ipykernel>=6.29
+  - papermill>=2.6
+  - safetensors>=0.5
+  - tqdm>=4.66
+  - filelock>=3.16
+  - tabulate>=0.9
+  - psutil>=6
+  - pip
+  - pip:
+      - --editable .[dev]

@@ -1,0 +1,296 @@
+"""The benchmark: paperlib beside the stock baseline, in one run and on one thread each."""
+
+from __future__ import annotations
+
+import platform
+import random
+import statistics
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import psutil
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from paperlib import data, devices, evaluation, executors, files, scheduling, store
+from paperlib.batches import Examples, batch_order
+from paperlib.config import (
+    FIGURES,
+    LAPTOP,
+    PAPER,
+    SMOKE,
+    TABLE1,
+    ModelConfig,
+    Preset,
+    Recipe,
+    RunConfig,
+)
+from paperlib.lab import Lab
+from paperlib.models import build_model
+from paperlib.problems import Problem
+from paperlib.studies import baseline
+from paperlib.training import History, Trainer, train
+
+GOAL = 0.99  # validation accuracy
+PATIENCE = 6  # the baseline gets this many times our seconds
+RATES = (3e-4, 1e-3, 3e-3)
+TABLES = ("cases", "seeds", "rates", "flops", "scaling", "machine")
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    preset: Preset = LAPTOP
+    seeds: Sequence[int] = range(110, 120)  # used for nothing else
+    search_steps: int = 300
+    batches: int = 32
+    rounds: int = 5
+    sizes: Sequence[int] = (10_000, 30_000, 100_000)
+
+
+SMOKE_PLAN = Plan(SMOKE, range(110, 111), search_steps=2, batches=2, rounds=1, sizes=(50, 100))
+
+
+def tables(lab: Lab) -> dict[str, pd.DataFrame]:
+    """The published measurements or, under any other preset, new ones."""
+    folder = lab.results / "studies" / "speed"
+    if lab.trains:
+        measured = measure(SMOKE_PLAN if lab.name == "smoke" else Plan(), lab.device, lab.workers)
+        for name, rows in measured.items():
+            text = pd.DataFrame(rows).to_csv(index=False, lineterminator="\n", float_format="%.6g")
+            files.write(folder / f"{name}.csv", text)
+    found = {}
+    for name in TABLES:
+        with files.reading(path := folder / f"{name}.csv"):
+            found[name] = pd.read_csv(path)
+    return found
+
+
+def caption(lab: Lab, n_seeds: int) -> str:
+    """Every preset but `smoke` measures the `laptop` recipe."""
+    return lab.caption if lab.name == "smoke" else f"laptop preset, {n_seeds} seeds"
+
+
+def readable(cases: pd.DataFrame) -> pd.DataFrame:
+    bound = cases.lower_bound.eq(True).map({True: "more than ", False: ""})
+    return pd.DataFrame(
+        {
+            "Case": cases.case,
+            "Device": cases.device,
+            "Baseline": cases.baseline_s.map("{:.3g} s".format),
+            "Ours": cases.ours_s.map("{:.3g} s".format),
+            "Ratio": bound + cases.ratio.map("{:.2f}×".format),
+        }
+    )
+
+
+def measure(plan: Plan, device: str, workers: int | None) -> dict[str, list[Row]]:
+    """Nothing is reused from earlier runs, and nothing else should be running."""
+    threads = torch.get_num_threads()
+    seeds = seeds_to_goal(plan, workers)
+    torch.set_num_threads(1)
+    try:
+        arrival, rates = time_to_accuracy(plan, seeds)
+        step, flops = train_step(plan, torch.device("cpu"))
+        cases = [arrival, step, inference(plan)]
+        if (gpu := devices.resolve(device)).type == "cuda":
+            cases.append(gpu_train_step(gpu))
+    finally:
+        torch.set_num_threads(threads)
+    scaling = []
+    for size in plan.sizes:
+        with executors.local(1) as fresh_process:
+            scaling += fresh_process.submit(cost_of, size).result()
+    machine = {
+        "system": f"{platform.system()} {platform.machine()}",
+        "instructions": torch.backends.cpu.get_cpu_capability(),
+        "cores": devices.cores(),
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+    }
+    return dict(zip(TABLES, (cases, seeds, rates, [flops], scaling, [machine]), strict=True))
+
+
+def seeds_to_goal(plan: Plan, workers: int | None) -> list[Row]:
+    """Loop on 1K/15K/0 from nothing. Seconds cover both phases and their validation."""
+    configs = [plan.preset.run("loop", TABLE1[3], seed) for seed in plan.seeds]
+    parents = [plan.preset.run("loop", None, seed) for seed in plan.seeds]
+    with tempfile.TemporaryDirectory() as folder:
+        runs = scheduling.obtain(parents + configs, Path(folder), "cpu", workers)
+    return [
+        {
+            "seed": run.config.seed,
+            "seconds": parent.record["seconds"] + run.record["seconds"],
+            "pretraining_steps": parent.record["steps"],
+            "steps": run.record["steps"],
+            "held": run.record["held"],
+            "stopped": run.record["stopped"],
+            "validation": run.record["accuracy"]["validation"],
+            "run": run.folder.name,
+        }
+        for parent, run in zip(runs[: len(parents)], runs[len(parents) :], strict=True)
+    ]
+
+
+def time_to_accuracy(plan: Plan, seeds: list[Row]) -> tuple[Row, list[Row]]:
+    """The baseline on the seed that took us the median time. Its rate search is not counted."""
+    ours = sorted(seeds, key=lambda row: row["seconds"])[len(seeds) // 2]
+    config = plan.preset.run("loop", TABLE1[3], ours["seed"])
+    assert config.parent
+    rates = []
+    for rate in RATES:
+        recipe = replace(_plain(config.parent.recipe, rate), max_steps=plan.search_steps)
+        history = _train_stock(
+            _stock(config.model), config.parent, replace(recipe, min_decay=0, decay_share=0)
+        )
+        rates.append({"rate": rate, "loss": history.curve.loss.iloc[-1]})
+    rate = min(rates, key=lambda row: row["loss"])["rate"]
+    model, budget = _stock(config.model), PATIENCE * ours["seconds"]
+    first = _train_stock(model, config.parent, _plain(config.parent.recipe, rate), budget / 2)
+    second = _train_stock(model, config, _plain(config.recipe, rate), budget - first.seconds)
+    accuracy = evaluation.predict(
+        model, data.build(config.data, config.seed).validation
+    ).correct.mean()
+    return _case("time_to_accuracy", "cpu", first.seconds + second.seconds, ours["seconds"]) | {
+        "baseline_accuracy": accuracy,
+        "ours_accuracy": ours["validation"],
+        "lower_bound": accuracy < GOAL <= ours["validation"],
+        "baseline_pretraining_accuracy": first.accuracy,
+    }, rates
+
+
+def _plain(recipe: Recipe, rate: float) -> Recipe:
+    """Adam on uniformly drawn, padded batches. It keeps our stopping rule but has no cap."""
+    plain = replace(recipe, optimiser="adam", rate=rate, max_steps=10**9)
+    return replace(plain, by_length=False, easy_steps=0, repeats=1)
+
+
+def _stock(config: ModelConfig) -> baseline.Stock:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return baseline.Stock(config)
+
+
+def _train_stock(
+    model: baseline.Stock, config: RunConfig, recipe: Recipe, seconds: float = float("inf")
+) -> History:
+    seen = []
+
+    def watch(history: History) -> None:
+        seen.append(history)
+        if history.seconds >= seconds:
+            raise TimeoutError
+
+    with suppress(TimeoutError):
+        dataset = data.build(config.data, config.seed)
+        train(model, dataset, recipe, seed=config.seed, device="cpu", progress=watch)
+    return seen[-1]
+
+
+def train_step(plan: Plan, device: torch.device) -> tuple[Row, Row]:
+    """One Ponder update on 1K/15K/15K, each side batching in its own way; and our FLOP/s."""
+    config = plan.preset.run("ponder", FIGURES)
+    recipe = replace(config.recipe, easy_steps=0, repeats=1)
+    examples = Examples(data.build(config.data, 0).train, config.model, device)
+    trainer = Trainer(build_model(config.model).to(device), recipe)
+    stock = _stock(config.model).to(device)
+    adam = torch.optim.Adam(stock.parameters(), 1e-4)
+
+    def ours() -> None:
+        for rows in islice(batch_order(examples, recipe, 0), plan.batches):
+            trainer.step(*examples.take(rows))
+
+    def theirs() -> None:
+        for rows in islice(batch_order(examples, _plain(recipe, 0), 0), plan.batches):
+            baseline.train_step(stock, adam, *examples.take(rows), recipe)
+
+    theirs_s, ours_s = _race([theirs, ours], plan.rounds, device)
+    with FlopCounterMode(display=False) as counter:
+        ours()
+    matrix = torch.randn(1024, 1024, device=device)
+    (matmul_s,) = _race([lambda: matrix @ matrix], 5 * plan.rounds, device)
+    achieved, peak = counter.get_total_flops() / ours_s, 2 * 1024**3 / matmul_s
+    flops = {"step_gflops": achieved / 1e9, "matmul_gflops": peak / 1e9, "share": achieved / peak}
+    return _case("train_step", "cpu", theirs_s / plan.batches, ours_s / plan.batches), flops
+
+
+def gpu_train_step(device: torch.device) -> Row:
+    row, _ = train_step(Plan(PAPER, batches=16, rounds=3), device)
+    return row | {"case": "gpu_train_step", "device": torch.cuda.get_device_name(device)}
+
+
+def inference(plan: Plan) -> Row:
+    """The shipped Ponder on problems in the proportions of its training data."""
+    model, problems = store.load("ponder"), _problems(plan.sizes[0])
+    solved, stock = evaluation.solve(model, problems), _stock(model.config)
+    steps = solved.steps.tolist()
+    sides = [
+        lambda: baseline.answer(stock, problems, steps),
+        lambda: evaluation.solve(model, problems),
+    ]
+    times = _race(sides, min(plan.rounds, 3), torch.device("cpu"), warm_up=False)
+    return _case("inference", "cpu", *times) | {"ours_accuracy": solved.correct.mean()}
+
+
+def _problems(size: int) -> list[Problem]:
+    counts = [size * share // sum(FIGURES) for share in FIGURES]
+    counts[-1] += size - sum(counts)
+    dataset = data.make_dataset(counts, seed=110)
+    problems = [*dataset.train, *dataset.validation, *dataset.test]
+    return random.Random(0).sample(problems, size)
+
+
+def cost_of(size: int) -> list[Row]:
+    """Seconds and peak added memory to generate `size` problems, and then to solve them."""
+    torch.set_num_threads(1)
+    model, process, rows = store.load("ponder"), psutil.Process(), []
+    evaluation.solve(model, _problems(300))
+    problems: list[Problem] = []
+    tasks = {
+        "generate": lambda: problems.extend(_problems(size)),
+        "solve": lambda: evaluation.solve(model, problems),
+    }
+    for task, function in tasks.items():
+        worker = threading.Thread(target=function)
+        before = peak = process.memory_info().rss
+        start = time.perf_counter()
+        worker.start()
+        while worker.is_alive():
+            worker.join(0.02)
+            peak = max(peak, process.memory_info().rss)
+        seconds, megabytes = time.perf_counter() - start, (peak - before) / 1e6
+        rows.append({"task": task, "problems": size, "seconds": seconds, "megabytes": megabytes})
+    return rows
+
+
+def _race(
+    sides: Sequence[Callable[[], object]], rounds: int, device: torch.device, warm_up: bool = True
+) -> list[float]:
+    """Each side's median seconds, the sides taking turns."""
+    times: list[list[float]] = [[] for _ in sides]
+    for _ in range(rounds + warm_up):
+        for side, record in zip(sides, times, strict=True):
+            start = time.perf_counter()
+            side()
+            if device.type == "cuda":
+                torch.cuda.synchronize(device)
+            record.append(time.perf_counter() - start)
+    return [statistics.median(record[warm_up:]) for record in times]
+
+
+def _case(case: str, device: str, baseline_s: float, ours_s: float) -> Row:
+    times = {"baseline_s": baseline_s, "ours_s": ours_s, "ratio": baseline_s / ours_s}
+    return {"case": case, "device": device, **times}
+
+
+if __name__ == "__main__":
+    print(pd.DataFrame([gpu_train_step(devices.resolve("cuda"))]).to_string(index=False))

@@ -1,0 +1,169 @@
+import json
+import tracemalloc
+
+import pandas as pd
+import pytest
+import torch
+
+from helpers import DATA, ROOT, command
+from paperlib import cli, runs, scheduling
+from paperlib.analysis import choose_beta
+from paperlib.commands import solve as solve_command
+from paperlib.config import BETAS, FIGURES
+from paperlib.lab import Lab
+from paperlib.store import Run
+from paperlib.training import Diverged
+
+LINES = ["a=40, b=a+30, b=?", "e=34, c=e+3, e=?"]
+
+
+@pytest.fixture
+def paperlib(capsys):
+    def call(*arguments):
+        try:
+            status = cli.main(list(map(str, arguments)))
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return call
+
+
+def test_solve_prints_json_lines_with_the_columns_of_the_function(paperlib):
+    status, out, err = paperlib("solve", LINES[0], "--json", LINES[1], "--model", "loop")
+    assert (status, err) == (0, "")
+    assert [json.loads(line) for line in out.splitlines()] == [
+        {"problem": text, "prediction": n, "answer": n, "correct": True, "steps": 6}
+        for text, n in zip(LINES, (70, 34), strict=True)
+    ]
+
+
+def test_solve_prints_a_table_and_warns_on_stderr(paperlib):
+    status, out, err = paperlib("solve", LINES[0], "a=1, b=1, c=1, d=1, e=1, f=7, f=?")
+    header, first, second = (line.split() for line in out.splitlines())
+    assert status == 0
+    assert header == ["problem", "prediction", "answer", "correct", "steps"]
+    assert (first[-4:-1], second[-4:]) == (["70", "70", "True"], ["-", "7", "False", "-"])
+    assert err.startswith("paperlib: warning: problem 2: no prediction")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_bad_line_is_reported_and_the_others_are_answered(paperlib, tmp_path, encoding, newline):
+    lines = ["ａ＝４０、ｂ＝ａ＋３０、ｂ＝？", "", "a=1, b=c+1, b=?", "  ", "1" * 200_000, LINES[1]]
+    (file := tmp_path / "p.txt").write_bytes(newline.join(lines).encode(encoding))
+    status, out, err = paperlib("solve", "--file", file, "--json")
+    assert status == 2
+    assert [json.loads(line)["problem"] for line in out.splitlines()] == LINES
+    assert err.splitlines() == [
+        f"paperlib: {file}, line 3: c is not defined",
+        f"paperlib: {file}, line 5: the problem is longer than the limit of 1,000 characters",
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "shift_jis"])
+def test_another_encoding_is_named_as_the_cause(paperlib, tmp_path, encoding):
+    (file := tmp_path / "p.txt").write_bytes("a=1、a=?".encode(encoding))
+    status, out, err = paperlib("solve", "--file", file)
+    assert (status, out) == (2, "") and "UTF-8" in err
+
+
+def test_standard_input():
+    done = command("paperlib", "solve", "--file", "-", "--json", input=LINES[0])
+    assert json.loads(done.stdout)["prediction"] == 70
+
+
+def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(solve_command, "CHUNK", 100)
+    peaks = []
+    for count in (100, 300, 3000):
+        (file := tmp_path / "p.txt").write_text("a=1, a=?\n" * count)
+        tracemalloc.start()
+        assert cli.main(["solve", "--file", str(file), "--model", str(DATA / "format1")]) == 0
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert len(capfd.readouterr().out.splitlines()) == count + 1
+    assert peaks[2] < 2 * peaks[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["solve", "a=1, b=?"], "b is not defined"),
+        (["solve"], "no problem to solve"),
+        (["solve", "--file", "absent.txt"], "cannot read absent.txt"),
+        (["solve", LINES[0], "--model", "pondr"], "unknown model 'pondr'"),
+        (["reproduce", "--preset", "labtop"], "unknown preset 'labtop'"),
+        (["reproduce", "--device", "cuda"], "cuda is not available"),
+        (["reproduce", "--device", "tpu"], "unknown device 'tpu'"),
+        (["reproduce", "--seeds", "4-0"], "seeds must look like"),
+        (["reproduce", "--preset", "published", "--seeds", "77"], "not all published"),
+        (["reproduce", "--workers", "0"], "workers must be"),
+        (["reproduce", "--only", "table9"], "unknown notebook 'table9'"),
+        (["reproduce", "--out", ROOT], "published workspace"),
+        (["reproduce", "--out", __file__], "is a file"),
+        (["reproduce", "--fast"], "--fast"),
+        (["run", "--model", "lstm", "--setting", "1K/0/0"], "lstm"),
+        (["run", "--model", "loop", "--setting", "1000/5000"], "three counts"),
+        (["run", "--model", "loop", "--setting", "3/0/0"], "too small"),
+        (
+            ["run", "--model", "loop", "--setting", "2K/0/0", "--preset", "published"],
+            "not published",
+        ),
+    ],
+)
+def test_bad_input_gets_one_line_before_any_training(paperlib, arguments, cause, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.delattr(scheduling, "executors")
+    status, out, err = paperlib(*arguments)
+    assert (status, out, len(err.splitlines())) == (2, "", 1)
+    assert cause in err
+
+
+def test_dry_run_lists_the_runs_and_writes_nothing(paperlib, tmp_path):
+    status, out, _ = paperlib("reproduce", "--dry-run", "--seeds", "0-1", "--out", tmp_path / "w")
+    *names, plan = out.splitlines()
+    assert (status, len(set(names))) == (0, 38)
+    assert plan.startswith("38 runs to train: about ")
+    assert not (tmp_path / "w").exists()
+
+
+def test_run_prints_its_cell_beside_ours_and_the_papers(paperlib, tmp_path):
+    cell = ["--model", "ponder", "--setting", "1000/5000/0", "--seed", 3]
+    status, out, _ = paperlib("run", *cell, "--preset", "smoke", "--out", tmp_path)
+    published = Lab().runs([("ponder", (1000, 5000, 0))])[0].record["accuracy"]["test"]
+    assert status == 0
+    assert out.splitlines()[2].endswith(f"{published:.4f}")
+    assert out.splitlines()[3].split() == ["the", "paper", "0.4442"]
+    assert len(list(tmp_path.glob("results/ponder-*-seed3-*"))) == 2
+
+
+def diverge(*_):
+    raise Diverged("the loss turned NaN by step 2")
+
+
+def test_a_failed_run_gives_status_1(paperlib, tmp_path, monkeypatch):
+    monkeypatch.setattr(runs, "execute", diverge)
+    status, _, err = paperlib("reproduce", "--preset", "smoke", "--out", tmp_path, "--workers", 1)
+    assert status == 1 and "NaN" in err.splitlines()[-1]
+
+
+def test_the_paper_preset_searches_beta_on_validation_alone(tmp_path):
+    (configs,) = Lab("paper", out=tmp_path).candidates([("ponder", FIGURES)])
+    assert (
+        tuple(c.recipe.beta for c in configs)
+        == tuple(c.parent.recipe.beta for c in configs)
+        == BETAS
+    )
+
+    def chosen(accuracies, steps):
+        found = []
+        for config, accuracy, step in zip(configs, accuracies, steps, strict=True):
+            found.append(Run(tmp_path, config, {"accuracy": {"validation": accuracy}}))
+            vars(found[-1])["predictions"] = pd.DataFrame(
+                {"split": ["validation"], "steps": [step]}
+            )
+        return choose_beta(found).config.recipe.beta
+
+    assert chosen((0.98, 0.99, 0.7), steps=(3, 5, 1)) == 0.01
+    assert chosen((0.988, 0.99, 0.7), steps=(3, 5, 1)) == 0.1

@@ -1,0 +1,167 @@
+import warnings
+
+import pandas as pd
+import pytest
+import torch
+
+import paperlib
+from helpers import STYLES, tensors, tiny
+from paperlib import data, halting, tokens
+from paperlib.config import MODELS, PONDER_DECODERS, SHIPPED, SMOKE
+from paperlib.evaluation import UnfamiliarProblem, _answers, halting_logits
+from paperlib.training import losses, outputs
+
+EASY = "a=1, b=a+1, b=?"
+
+
+def varied(problems, style="laptop", **changes):
+    """An untrained Ponder whose rows halt at different steps."""
+    model = tiny("ponder", style, **changes)
+    model.halting.weight.data *= 8
+    model.halting.bias.data -= halting_logits(model, problems, 6).median() + 1
+    return model
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("decoder", PONDER_DECODERS)
+def test_early_exit_decoding_agrees_with_the_all_steps_pass(style, decoder, chains):
+    model = varied(chains.train, style, ponder_decoder=decoder)
+    source, _ = tensors(model, chains.train)
+    with torch.no_grad():
+        halted = list(_answers(model, source, None, 6))
+    assert len(halted) > 1
+    assert sorted(torch.cat([rows for rows, _, _ in halted]).tolist()) == list(range(len(source)))
+    for rows, written, step in halted:
+        logits, halts = outputs(model, source[rows], written)
+        assert (halting.halting_step(halts, halting.cumulative()) == step).all()
+        assert torch.equal(logits[:, step - 1].argmax(dim=-1), written)
+
+
+def test_rows_that_halt_at_steps_1_and_6_cost_7_row_steps():
+    model, rows = tiny(), []
+    model.encoder[0].register_forward_hook(lambda layer, inputs, _: rows.append(len(inputs[1])))
+
+    def first_row_only(lambdas):
+        return (torch.arange(len(lambdas)) == 0) & (lambdas.shape[1] == 1)
+
+    table = paperlib.solve(model, [EASY, "a=2, b=a+1, b=?"], halt=first_row_only)
+    assert table.steps.tolist() == [1, 6]
+    assert rows == [2, 1, 1, 1, 1, 1]
+
+
+def test_the_halting_bias_moves_the_step_and_the_loss(chains):
+    model, seen = tiny(), []
+    for bias in (-20.0, 20.0):
+        model.halting.bias.data.fill_(bias)
+        source, answers = tensors(model, chains.test)
+        for mode in (True, False):
+            loss = losses(*outputs(model.train(mode), source, answers), answers, SMOKE.fine_tuning)
+            seen.append((set(paperlib.solve(model, chains.test).steps), loss.mean().item()))
+            assert model.training == mode
+    assert [steps for steps, _ in seen] == [{6}, {6}, {1}, {1}]
+    assert abs(seen[0][1] - seen[2][1]) > 0.01 and abs(seen[1][1] - seen[3][1]) > 0.01
+
+
+def test_same_answer_and_step_alone_and_in_any_batch(chains):
+    model, problems = paperlib.load("ponder"), chains.test
+    together = paperlib.solve(model, problems)
+    alone = pd.concat([paperlib.solve(model, problem) for problem in problems], ignore_index=True)
+    backwards = paperlib.solve(model, problems[::-1])[::-1].reset_index(drop=True)
+    assert together.equals(alone) and together.equals(backwards)
+    assert list(together) == ["problem", "prediction", "answer", "correct", "steps"]
+
+
+@pytest.mark.parametrize("max_steps", [1, 6, 12])
+def test_trace_sums_to_one_and_contains_solves_answer(max_steps, chains):
+    model = paperlib.load("ponder")
+    steps = paperlib.trace(model, chains.test, max_steps=max_steps)
+    assert steps.groupby("problem").p.sum().tolist() == pytest.approx([1] * 36, abs=1e-5)
+    halted = steps[steps.groupby("problem").p.cumsum() > 0.5].drop_duplicates("problem")
+    solved = paperlib.solve(model, chains.test, max_steps=max_steps)
+    assert halted.step.tolist() == solved.steps.tolist()
+    assert halted.prediction.tolist() == solved.prediction.tolist()
+
+
+def test_fixed_depth_models_have_a_trace_and_loop_can_run_longer():
+    assert paperlib.trace(tiny("vanilla"), EASY).p.tolist() == [0, 0, 0, 0, 0, 1]
+    assert paperlib.solve(tiny("loop"), EASY, max_steps=12).steps.tolist() == [12]
+    assert paperlib.solve(tiny(), EASY, halt=halting.fixed(9), max_steps=12).steps.tolist() == [9]
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_shipped_weights_are_accurate_on_new_problems(kind):
+    problems = data.make_dataset([n // 4 for n in SHIPPED[kind]], seed=999).test
+    assert paperlib.solve(paperlib.load(kind), problems).correct.mean() >= 0.97
+
+
+@pytest.mark.parametrize(("depth", "size"), [(2, 2), (2, 3), (2, 4), (1, 4), (3, 4)])
+def test_shipped_ponder_is_accurate_in_every_plotted_group(depth, size):
+    problems = data.make_chains(400, depth, size, seed=999)
+    assert paperlib.solve(paperlib.load("ponder"), problems).correct.mean() >= 0.95
+
+
+def test_a_users_own_module_is_decoded_like_ours(chains):
+    class Wrapper(torch.nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+        def forward(self, source, prefix):
+            return self.inner(source, prefix)
+
+    ponder, loop = paperlib.load("ponder"), paperlib.load("loop")
+    assert paperlib.solve(Wrapper(ponder), chains.test).equals(paperlib.solve(ponder, chains.test))
+    wrapped = paperlib.solve(Wrapper(loop), chains.test)
+    assert wrapped.prediction.equals(paperlib.solve(loop, chains.test).prediction)
+    assert wrapped.steps.isna().all()
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("a=1, c=5, b=a+1, b=?", "single chain"),
+        ("a=1, c=a+5, b=a+1, b=?", "single chain"),
+        ("a=2, b=3, c=a+b, c=?", "neither a constant nor"),
+        ("a=5000, b=a+1, b=?", "above 199"),
+        ("a=1, b=a+1, c=b+1, d=c+1, d=?", "depth 4"),
+        ("25 + 32 =", "pretraining"),
+    ],
+)
+def test_unfamiliar_problems_are_answered_with_a_warning(text, reason):
+    with pytest.warns(UnfamiliarProblem, match=reason):
+        table = paperlib.solve(paperlib.load("ponder"), [text])
+    assert table.answer[0] == paperlib.parse(text).answer
+    assert 1 <= table.steps[0] <= 6
+
+
+def test_other_letters_are_mapped_until_there_are_too_few():
+    model = paperlib.load("ponder")
+    with warnings.catch_warnings(action="error"):
+        assert paperlib.solve(model, "x=40, y=x+30, y=?").prediction[0] == 70
+    with pytest.warns(UnfamiliarProblem, match="more variables than the model has letters"):
+        table = paperlib.solve(model, ["a=1, b=1, c=1, d=1, e=1, f=7, f=?", "a=40, a=?"])
+    assert table.prediction.isna().tolist() == [True, False]
+    assert table.correct.tolist() == [False, True]
+
+
+def test_no_problems_give_an_empty_table():
+    assert paperlib.solve(tiny(), []).shape == (0, 5)
+    assert paperlib.trace(tiny(), []).shape == (0, 7)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: paperlib.solve(tiny(), [EASY, "b=c, b=?"]), '"b=c, b=\\?": c is not defined'),
+        (lambda: paperlib.solve("ponder", [EASY]), "expected a model"),
+        (lambda: paperlib.solve(tiny("loop"), EASY, halt=halting.fixed(2)), "needs a Ponder"),
+        (lambda: paperlib.solve(tiny(), EASY, halt=lambda x: x[:, -1]), "one bool for each row"),
+        (lambda: paperlib.solve(tiny("vanilla"), EASY, max_steps=7), "max_steps"),
+        (lambda: paperlib.solve(tiny(), EASY, max_steps=0), "max_steps"),
+        (lambda: paperlib.load("pondr"), "unknown model 'pondr'"),
+        (lambda: tokens.encode(["z"]), "vocabulary lacks z"),
+    ],
+)
+def test_bad_input(call, cause):
+    with pytest.raises(ValueError, match=cause):
+        call()

@@ -1,0 +1,55 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+import paperlib
+from helpers import STYLES, short_run, tensors, tiny
+from paperlib import scheduling
+from paperlib.config import LAPTOP, MODELS, PAPER, SMOKE
+from paperlib.models import build_model
+from paperlib.training import Trainer, losses, outputs
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("style", STYLES)
+def test_the_loss_is_the_cpus(kind, style, chains):
+    model, found = tiny(kind, style), []
+    for device in ("cpu", "cuda"):
+        source, answers = (x.to(device) for x in tensors(model, chains.test))
+        loss = losses(*outputs(model.to(device), source, answers), answers, SMOKE.fine_tuning)
+        found.append(loss.mean().item())
+    assert found[1] == pytest.approx(found[0], rel=0.03)
+
+
+@pytest.mark.parametrize("preset", [LAPTOP, PAPER], ids=lambda preset: preset.name)
+def test_a_training_step_never_waits_for_the_device(preset, chains):
+    model = build_model(preset.model).cuda()
+    trainer = Trainer(model, preset.fine_tuning)
+    batch = [x.cuda() for x in tensors(model, chains.test)]
+    trainer.step(*batch)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        trainer.step(*batch)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert trainer.loss_sum.isfinite()
+
+
+def test_training_learns():
+    model, dataset = build_model(LAPTOP.model), paperlib.make_dataset((1000, 0, 0))
+    paperlib.train(model, dataset, replace(LAPTOP.fine_tuning, easy_steps=0), device="cuda")
+    assert paperlib.solve(model, dataset.test).correct.mean() > 0.9
+
+
+def test_shipped_weights_answer_as_on_the_cpu(chains):
+    on_cpu = paperlib.solve(paperlib.load("ponder"), chains.test)
+    assert paperlib.solve(paperlib.load("ponder").cuda(), chains.test).equals(on_cpu)
+
+
+def test_runs_share_a_gpu_and_open_on_the_cpu(tmp_path):
+    for run in scheduling.obtain([short_run(seed=s) for s in (0, 1)], tmp_path, "cuda:0", 2):
+        assert run.record["device"] == torch.cuda.get_device_name(0)
+        assert len(paperlib.solve(run.model(), "a=1, a=?")) == 1

@@ -1,0 +1,77 @@
+import math
+
+import pytest
+import torch
+
+from paperlib import halting, halting_distribution, halting_kl
+
+
+def random_logits(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("last", [-7.0, 0.0, 7.0])
+def test_worked_example(last):
+    logits = torch.tensor([[0.0, 0.0, last]])
+    assert halting_distribution(logits)[0].tolist() == pytest.approx([1 / 2, 1 / 4, 1 / 4])
+    assert halting.log_prior(3, 0.25).exp().tolist() == pytest.approx([16 / 37, 12 / 37, 9 / 37])
+    assert halting_kl(logits, lambda_p=0.25).item() == pytest.approx(0.01437, abs=5e-6)
+    assert halting.expected_step(logits).item() == pytest.approx(1.75)
+
+
+def test_kl_is_zero_at_the_prior():
+    logits = torch.tensor([[16 / 37, 12 / 21, 0.5]]).logit()
+    assert halting_kl(logits, 0.25).item() == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("n_steps", [1, 2, 6, 12])
+def test_p_sums_to_one(n_steps):
+    p = halting_distribution(5 * random_logits(50, n_steps))
+    assert p.shape == (50, n_steps)
+    assert torch.allclose(p.sum(dim=1), torch.ones(50))
+
+
+def test_extreme_logits_give_finite_loss_and_gradients():
+    logits = torch.tensor([[100.0] * 6, [-100.0] * 6, [-100.0, 100.0] * 3], requires_grad=True)
+    loss = halting.ponder_loss(torch.ones(3, 6), logits, beta=0.1, lambda_p=0.25)
+    loss.sum().backward()
+    assert loss.isfinite().all() and logits.grad.isfinite().all()
+    certain = torch.tensor([[math.inf, 0.0, 0.0]])
+    assert halting_kl(certain).item() == pytest.approx(-math.log(16 / 37))
+
+
+def test_each_example_is_weighted_by_its_own_p():
+    logits = torch.tensor([[30.0, 0.0], [-30.0, 0.0]])
+    step_losses = torch.tensor([[1.0, 100.0], [1000.0, 2.0]])
+    assert halting.ponder_loss(step_losses, logits, 0, 0.25).tolist() == pytest.approx([1, 2])
+    with_kl = [1 - 0.5 * math.log(4 / 7), 2 - 0.5 * math.log(3 / 7)]
+    assert halting.ponder_loss(step_losses, logits, 0.5, 0.25).tolist() == pytest.approx(with_kl)
+
+
+def test_linear_regulariser_is_kldivloss_given_p():
+    logits, prior = random_logits(4, 6), 0.25 * 0.75 ** torch.arange(6)
+    expected = torch.nn.KLDivLoss(reduction="none")(
+        halting_distribution(logits), prior.expand(4, 6)
+    )
+    loss = halting.ponder_loss(torch.zeros(4, 6), logits, 1, 0.25, "linear")
+    assert torch.allclose(loss, expected.sum(dim=1))
+
+
+def test_sampled_steps_follow_p():
+    logits = torch.tensor([[-1.0, 0.0, 0.5, -2.0]])
+    steps = halting.halting_step(logits.expand(40_000, 4), halting.sampled(seed=0))
+    assert torch.allclose(steps.bincount()[1:] / 40_000, halting_distribution(logits)[0], atol=0.01)
+
+
+@pytest.mark.parametrize("threshold", [0.1, 0.5, 0.9])
+def test_cumulative_rule(threshold):
+    logits = random_logits(200, 6) - 1
+    expected = (halting_distribution(logits).cumsum(dim=1) <= threshold).sum(dim=1) + 1
+    assert torch.equal(halting.halting_step(logits, halting.cumulative(threshold)), expected)
+
+
+def test_bad_input():
+    with pytest.raises(ValueError, match=r"\(batch, N\)"):
+        halting_distribution(torch.zeros(6))
+    with pytest.raises(ValueError, match="lambda_p"):
+        halting_kl(torch.zeros(1, 6), lambda_p=1)

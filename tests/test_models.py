@@ -1,0 +1,97 @@
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from helpers import STYLES, tensors, tiny
+from paperlib.config import MODELS, PAPER, SMOKE
+from paperlib.studies.baseline import Stock
+from paperlib.training import Trainer, outputs
+
+each_model = pytest.mark.parametrize("kind", MODELS)
+each_style = pytest.mark.parametrize("style", STYLES)
+
+
+def test_the_models_differ_only_in_sharing_and_halting():
+    vanilla, loop, ponder = map(tiny, MODELS)
+    assert [(len(m.encoder), len(m.decoder)) for m in (vanilla, loop)] == [(6, 6), (1, 1)]
+    assert set(ponder.state_dict()) ^ set(loop.state_dict()) == {"halting.weight", "halting.bias"}
+
+
+@each_style
+def test_vanilla_with_six_equal_layers_is_loop(style, chains):
+    vanilla, loop = tiny("vanilla", style), tiny("loop", style)
+    vanilla.load_state_dict(loop.state_dict(), strict=False)
+    for i in range(6):
+        vanilla.encoder[i], vanilla.decoder[i] = loop.encoder[0], loop.decoder[0]
+    batch = tensors(loop, chains.test)
+    assert torch.allclose(outputs(vanilla, *batch)[0], outputs(loop, *batch)[0], atol=1e-5)
+
+
+@each_model
+@each_style
+def test_padding_and_neighbours_change_nothing(kind, style, chains):
+    model = tiny(kind, style)
+    source, answers = tensors(model, chains.test)
+    together = outputs(model, F.pad(source, (0, 9)), answers)
+    for i in (0, 13, 35):
+        with torch.no_grad():  # which also takes the fused attention kernel
+            alone = outputs(model, *tensors(model, [chains.test[i]]))
+        assert torch.allclose(alone[0][0], together[0][i], atol=1e-4)
+        assert kind != "ponder" or torch.allclose(alone[1][0], together[1][i], atol=1e-4)
+
+
+@each_model
+@each_style
+def test_one_step_changes_every_parameter(kind, style, chains):
+    model = tiny(kind, style)
+    recipe = {"laptop": replace(SMOKE.fine_tuning, weight_decay=0), "paper": PAPER.fine_tuning}
+    before = {name: p.clone() for name, p in model.named_parameters()}
+    trainer = Trainer(model, recipe[style])
+    trainer.history.steps = 1
+    trainer.step(*tensors(model, chains.test))
+    assert [name for name, p in model.named_parameters() if torch.equal(p, before[name])] == []
+
+
+def test_frozen_embeddings_stay(chains):
+    model = tiny("loop", "paper", frozen_embeddings=True)
+    embedding, output = model.embedding.weight.clone(), model.output.weight.clone()
+    Trainer(model, PAPER.fine_tuning).step(*tensors(model, chains.test))
+    assert torch.equal(model.embedding.weight, embedding)
+    assert not torch.equal(model.output.weight, output)
+
+
+def stock_weights(ours):
+    """Our post-norm weights under the names of PyTorch's layers."""
+    names = {
+        ".0.qkv.": ".self_attn.in_proj_",
+        ".0.out.": ".self_attn.out_proj.",
+        ".0.expand.": ".linear1.",
+        ".0.contract.": ".linear2.",
+        ".0.cross_out.": ".multihead_attn.out_proj.",
+        **{f".0.norms.{i}.": f".norm{i + 1}." for i in range(3)},
+    }
+    state, renamed = ours.state_dict(), {}
+    for part in ("weight", "bias"):
+        both = [state.pop(f"decoder.0.cross_{x}.{part}") for x in ("q", "kv")]
+        renamed[f"decoder.multihead_attn.in_proj_{part}"] = torch.cat(both)
+    for name, tensor in state.items():
+        for old, new in names.items():
+            name = name.replace(old, new)
+        renamed[name] = tensor
+    return renamed
+
+
+@pytest.mark.parametrize(
+    ("kind", "decoder"), [("loop", "restart"), ("ponder", "restart"), ("ponder", "carry")]
+)
+def test_our_post_norm_layers_compute_what_the_stock_layers_do(kind, decoder, chains):
+    ours = tiny(kind, "paper", ponder_decoder=decoder)
+    generator = torch.Generator().manual_seed(0)
+    for parameter in ours.parameters():  # so that the norms' gains and biases matter too
+        parameter.data += 0.1 * torch.randn(parameter.shape, generator=generator)
+    stock = Stock(ours.config).eval()
+    stock.load_state_dict(stock_weights(ours))
+    batch = tensors(ours, chains.test)
+    torch.testing.assert_close(outputs(ours, *batch), outputs(stock, *batch), atol=1e-4, rtol=0)

@@ -1,0 +1,78 @@
+"""papermill over every notebook. nbval, which `pytest` also runs, compares their outputs."""
+
+import json
+import os
+import shutil
+import sys
+import zipfile
+
+import pandas as pd
+import pytest
+
+from helpers import ROOT, command
+from paperlib import notebooks, store
+
+TABLE1 = ROOT / "notebooks" / "03_table1.ipynb"
+
+
+def test_smoke_reproduction_uses_its_own_kernel_and_writes_every_figure(tmp_path):
+    (decoy := tmp_path / "jupyter" / "kernels" / "python3").mkdir(parents=True)
+    spec = {"argv": [sys.executable, "-c", "exit(1)"], "display_name": "x", "language": "python"}
+    (decoy / "kernel.json").write_text(json.dumps(spec))
+    options = {"cwd": tmp_path, "env": os.environ | {"JUPYTER_PATH": str(tmp_path / "jupyter")}}
+    out = tmp_path / "作業 {場所}"
+    arguments = ["--preset", "smoke", "--out", out.name, "--only", *notebooks.available()]
+    done = command("paperlib", "reproduce", *arguments, **options)
+    assert done.returncode == 0, done.stderr
+    assert len(store.stored(out / "results")) == 19
+    for folder in ("figures", "notebooks"):
+        committed = {path.name for path in (ROOT / folder).glob("[!.]*")}
+        assert {path.name for path in (out / folder).iterdir()} == committed
+    table = pd.read_csv(out / "figures" / "table1.csv")
+    assert list(table) == ["setting", "model", "seed", "accuracy", "n_test", "run"]
+    assert len(table) == 15
+    assert "learns nothing" in (out / "figures" / "table1.md").read_text("utf-8")
+
+
+def test_bare_papermill_trains_what_a_notebook_needs_from_any_directory(tmp_path):
+    parameters = ["-p", "preset", "smoke", "-p", "out", "some/folder", "-p", "seeds", "0-1"]
+    notebook = ROOT / "notebooks" / "05_figure4.ipynb"
+    done = command("papermill", notebook, "t.ipynb", *parameters, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert len(store.stored(tmp_path / "some/folder/results")) == 4
+    assert "4/4 runs" in (tmp_path / "t.ipynb").read_text("utf-8")
+    histogram = pd.read_csv(tmp_path / "some/folder/figures/figure4.csv")
+    assert histogram.groupby(["seed", "depth"])["count"].sum().tolist() == [10] * 6
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [("presett", "smoke", "unknown parameter 'presett'"), ("workers", "false", "workers must be")],
+)
+def test_a_wrong_parameter_fails_with_its_name(name, value, cause, tmp_path):
+    done = command("papermill", TABLE1, "t.ipynb", "-p", name, value, cwd=tmp_path)
+    assert done.returncode == 1 and cause in done.stderr
+
+
+def test_nbval_fails_on_a_changed_number(tmp_path):
+    text = TABLE1.read_text("utf-8")
+    changed = text.replace("the paper's score 0.352", "the paper's score 0.353")
+    assert changed != text
+    (tmp_path / TABLE1.name).write_text(changed, "utf-8")
+    done = command("pytest", "--nbval", "--nbval-current-env", "-x", TABLE1.name, cwd=tmp_path)
+    assert done.returncode == 1 and "mismatch 'text/markdown'" in done.stdout
+
+
+def test_the_wheel_carries_notebooks_results_and_weights(tmp_path):
+    assert command("hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT).returncode == 0
+    (wheel,) = tmp_path.glob("*.whl")
+    zipfile.ZipFile(wheel).extractall(site := tmp_path / "site パス")
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    done = command(
+        "paperlib", "reproduce", "--preset", "published", "--only", "00", "03", **options
+    )
+    assert done.returncode == 0, done.stderr
+    table = "figures/table1.csv"
+    assert (tmp_path / "out/published" / table).read_bytes() == (ROOT / table).read_bytes()
+    shutil.rmtree(site / "paperlib" / "published" / "results")
+    assert "missing" in command("paperlib", "solve", "a=1, a=?", **options).stderr

@@ -1,0 +1,88 @@
+"""The committed runs, figures, notebooks and pages agree with each other and with the presets."""
+
+import ast
+import json
+import re
+
+import pandas as pd
+import pytest
+
+from helpers import ROOT
+from paperlib import analysis, data, notebooks, store
+from paperlib.commands import publish
+from paperlib.config import BETA_SEARCH, LAPTOP, TABLE1
+from paperlib.lab import Lab
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_results_are_whole_and_are_exactly_the_published_configs():
+    runs = store.stored(ROOT / "results")
+    assert {run.config for run in runs} == set(publish.published_configs())
+    for run in runs:
+        run.verify()
+        assert run.folder.name == store.name(run.config)
+        assert re.fullmatch("[0-9a-f]{40}", run.record["commit"])
+    sizes = [path.stat().st_size for path in ROOT.glob(f"results/*/{store.WEIGHTS}")]
+    assert len(sizes) == 3 and sum(sizes) < 10e6
+
+
+def test_this_machine_generates_the_published_data():
+    for run in Lab().runs([("loop", TABLE1[2]), ("ponder", TABLE1[2])]):
+        assert data.build(run.config.data, run.config.seed).digest() == run.record["data_digest"]
+
+
+def test_the_presets_beta_won_the_search():
+    assert LAPTOP.betas == (analysis.choose_beta(Lab().obtain(BETA_SEARCH)).config.recipe.beta,)
+
+
+def test_committed_figures_come_from_the_committed_runs():
+    lab = Lab()
+    scores = analysis.accuracies(lab.runs("table1"))
+    fresh = analysis.predictions(lab.runs("figures"), "fresh")
+    expected = {
+        "table1": scores,
+        "figure3": analysis.halting_histogram(fresh[fresh.depth == 2], 6),
+        "figure4": analysis.halting_histogram(fresh[fresh.n_equations == 4], 6),
+    }
+    for name, table in expected.items():
+        pd.testing.assert_frame_equal(pd.read_csv(ROOT / f"figures/{name}.csv"), table)
+    assert expected["figure4"].n.min() >= 1000
+    markdown = analysis.beside_the_paper(scores).to_markdown(index=False, disable_numparse=True)
+    assert (ROOT / "figures/table1.md").read_text("utf-8").startswith(markdown)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_pages_show_the_committed_tables_and_link_to_files_that_exist(page):
+    text = page.read_text("utf-8")
+    assert publish.with_tables(text, ROOT / "figures") == text
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+
+
+@pytest.mark.parametrize("name", notebooks.available())
+def test_notebooks_are_committed_executed_and_clean(name):
+    """nbval skips a cell without an execution count, so a stripped notebook would pass it."""
+    path = notebooks.available()[name]
+    text = path.read_text("utf-8")
+    code = [cell for cell in json.loads(text)["cells"] if cell["cell_type"] == "code"]
+    assert all(cell["execution_count"] for cell in code)
+    assert all(cell["outputs"] for cell in code[2:])
+    assert code[0]["metadata"] == {"tags": ["parameters"]}
+    assert publish.cleaned(path) == text
+
+
+def test_imports_flow_one_way():
+    flow = (
+        "config problems files locations data tokens devices halting layers models batches "
+        "optimisers training evaluation store estimates progress runs executors scheduling "
+        "analysis lab plots display notebooks commands cli __main__ studies"
+    )
+    rank = {name: i for i, name in enumerate(flow.split())}
+    for path in (ROOT / "paperlib").rglob("*.py"):
+        room = path.relative_to(ROOT / "paperlib").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if room != "__init__" and isinstance(node, ast.ImportFrom):
+                for alias in node.names:
+                    package, used, *_ = f"{node.module}.{alias.name}".split(".")
+                    assert package != "paperlib" or rank[used] <= rank[room], (room, used)

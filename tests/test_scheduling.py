@@ -1,0 +1,144 @@
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import replace
+
+import psutil
+import pytest
+import torch
+from distributed import Client
+
+import reproduction
+from helpers import short_run, wait_until, weights
+from paperlib import devices, scheduling, store
+from paperlib.config import FIGURES, LAPTOP, TABLE1
+
+posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+
+
+@contextmanager
+def started(*arguments, stderr=subprocess.DEVNULL):
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, stderr=stderr, text=True, start_new_session=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    results = tmp_path_factory.mktemp("unbroken")
+    scheduling.obtain(reproduction.CONFIGS, results, "cpu", 1)
+    assert len(set(weights(results).values())) == 3
+    return results
+
+
+def test_finished_runs_are_reused(unbroken, monkeypatch):
+    monkeypatch.delattr(scheduling, "executors")
+    runs = scheduling.obtain(reproduction.CONFIGS, unbroken)
+    assert [run.config for run in runs] == reproduction.CONFIGS
+
+
+def test_parents_and_long_runs_start_first(tmp_path):
+    short, long = LAPTOP.run("loop", TABLE1[0]), LAPTOP.run("ponder", FIGURES)
+    order = scheduling.pending([short, long], tmp_path)
+    assert order[0] == long.parent
+    assert order.index(long) < order.index(short.parent) < order.index(short)
+
+
+@posix
+@pytest.mark.parametrize(
+    ("how", "when"),
+    [
+        ("SIGKILL", ".partial/*seed0*/checkpoint.pt"),
+        ("SIGKILL", "ponder*seed0*"),
+        ("SIGINT", ".partial/*seed1*/checkpoint.pt"),
+    ],
+)
+def test_a_killed_reproduction_ends_with_the_same_weights(how, when, unbroken, tmp_path):
+    with started(reproduction.__file__, tmp_path) as process:
+        wait_until(lambda: list(tmp_path.glob(when)))
+        workers = psutil.Process(process.pid).children(recursive=True)
+        kill = os.killpg if how == "SIGINT" else os.kill  # Ctrl-C reaches the whole group
+        kill(process.pid, getattr(signal, how))
+        assert workers and process.wait(60) != 0
+    wait_until(lambda: not any(map(is_alive, workers)), 30)
+    assert len(weights(tmp_path)) < 3
+    scheduling.obtain(reproduction.CONFIGS, tmp_path, "cpu", 2)
+    assert weights(tmp_path) == weights(unbroken)
+
+
+def test_two_reproductions_share_a_workspace_and_train_each_run_once(unbroken, tmp_path):
+    with (
+        started(reproduction.__file__, tmp_path, stderr=subprocess.PIPE) as one,
+        started(reproduction.__file__, tmp_path, stderr=subprocess.PIPE) as two,
+    ):
+        logs = one.communicate(timeout=300)[1] + two.communicate(timeout=300)[1]
+    assert (one.returncode, two.returncode) == (0, 0)
+    assert logs.count("validation accuracy") == 3
+    assert "\r" not in logs and "\x1b" not in logs
+    assert weights(tmp_path) == weights(unbroken)
+
+
+def test_a_nan_stops_its_run_and_its_children_only(tmp_path, capsys):
+    broken, sound = short_run(rate=1e38), short_run(seed=1)
+    with pytest.raises(scheduling.RunsFailed, match="2 run.s. failed.*loss turned NaN"):
+        scheduling.obtain([replace(sound, parent=broken), sound], tmp_path, "cpu", 1)
+    assert list(weights(tmp_path)) == [store.name(sound)]
+    assert "the run that it starts from failed" in capsys.readouterr().err
+
+
+def test_a_full_disk_is_an_error_that_leaves_finished_runs_whole(tmp_path, monkeypatch):
+    scheduling.obtain([short_run()], tmp_path, "cpu", 1)
+    before = weights(tmp_path)
+
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space left.*seed1"):
+        scheduling.obtain([short_run(), short_run(seed=1)], tmp_path, "cpu", 1)
+    assert weights(tmp_path) == before
+
+
+def test_workers_spread_over_all_gpus(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(devices, "cores", lambda: 16)
+    assert devices.slots("auto") == ["cuda:0", "cuda:1"] * 4
+    assert devices.slots("cuda:1", 2) == ["cuda:1"] * 2
+    assert devices.slots("cpu") == ["cpu"] * 16
+
+
+def test_dask_gives_the_local_results_although_a_worker_is_killed(unbroken, tmp_path):
+    results, file = tmp_path / "results", tmp_path / "scheduler.json"
+    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    loopback += ["--scheduler-file", file]
+    worker = ["-m", "dask", "worker", "--nthreads", 1, "--no-nanny", *loopback]
+    worker += ["--local-directory", tmp_path]
+    with started("-m", "dask", "scheduler", "--port", 0, *loopback):
+        address = json.loads(wait_until(lambda: file.exists() and file.read_text()))["address"]
+        with started(*worker) as one, started(*worker), Client(address) as client:
+            client.wait_for_workers(2, timeout=120)
+            with started(reproduction.__file__, results, address) as process:
+                wait_until(lambda: all(client.processing().values()))  # both children are running
+                finished = weights(results)
+                one.kill()
+                assert process.wait(300) == 0
+            assert len(client.nthreads()) == 1
+    assert list(finished) == [store.name(reproduction.PARENT)]
+    assert weights(results) == weights(unbroken)
+    for ours, local in zip(store.stored(results), store.stored(unbroken), strict=True):
+        assert ours.predictions.equals(local.predictions)

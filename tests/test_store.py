@@ -1,0 +1,78 @@
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+
+import paperlib
+from helpers import DATA, short_run
+from paperlib import runs, scheduling, store
+from paperlib.config import FIGURES, LAPTOP, PAPER, TABLE1
+from paperlib.files import BadFile
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A copy of a run stored in format 1, under the name that a workspace would give it."""
+    name = store.name(store.Run.open(DATA / "format1").config)
+    return shutil.copytree(DATA / "format1", tmp_path / name)
+
+
+def test_keys_are_pinned():
+    assert store.name(LAPTOP.run("ponder", FIGURES)) == "KEY1"
+    assert store.name(LAPTOP.run("vanilla", None, seed=3)) == "KEY2"
+    assert store.name(PAPER.run("loop", TABLE1[2])) == "KEY3"
+
+
+def test_a_key_follows_everything_that_decides_the_result(monkeypatch):
+    base = LAPTOP.run("loop", TABLE1[0])
+    variants = [
+        base,
+        replace(base, seed=1),
+        replace(base, parent=replace(base.parent, seed=1)),
+        replace(base, data=replace(base.data, max_constant=99)),
+        replace(base, recipe=replace(base.recipe, rate=1e-3)),
+        replace(base, model=replace(base.model, vocabulary=base.model.vocabulary + "f")),
+    ]
+    keys = set(map(store.key, variants))
+    assert store.key(replace(base, recipe=replace(base.recipe, clip=1))) == store.key(base)
+    monkeypatch.setattr(store, "REVISION", store.REVISION + 1)
+    assert len(keys | {store.key(base)}) == len(variants) + 1
+
+
+def test_a_short_runs_loss_is_pinned():
+    """If this fails, a config now computes something else: raise `store.REVISION`."""
+    record = json.loads(runs.execute(short_run("ponder"), None, "cpu")[store.RECORD])
+    assert record["curve"]["rows"][-1][2] == pytest.approx(0.0, abs=2e-3)
+
+
+def test_a_run_stored_in_format_1_opens_whole():
+    run = store.Run.open(DATA / "format1")
+    stored = run.predictions.query("split == 'test'")
+    again = paperlib.solve(paperlib.load(DATA / "format1"), stored.problem)
+    assert again.prediction.tolist() == stored.prediction.tolist()
+    assert again.steps.tolist() == stored.steps.tolist()
+    assert again.correct.mean() == run.record["accuracy"]["test"] > 0.2
+    assert run.curve.step.max() == run.record["steps"]
+    assert store.key(run.config) == run.record["key"]
+
+
+@pytest.mark.parametrize("file", [store.RECORD, store.PREDICTIONS, store.WEIGHTS])
+@pytest.mark.parametrize("damage", ["truncated", "empty", "junk", "another run's"])
+def test_a_damaged_file_is_named_and_never_taken_for_a_result(folder, file, damage):
+    config, content = store.Run.open(folder).config, (folder / file).read_bytes()
+    assert scheduling.pending([config], folder.parent) == []
+    if damage == "another run's":
+        damaged = runs.execute(short_run(), None, "cpu")[file]
+    else:
+        damaged = {"truncated": content[:-40], "empty": b"", "junk": b'{"a": 1}'}[damage]
+    (folder / file).write_bytes(damaged)
+    with pytest.raises(BadFile, match=f"{folder.name}.{file}"):
+        scheduling.obtain([config], folder.parent)
+    assert (folder / file).read_bytes() == damaged
+
+
+def test_a_newer_format_is_refused_by_name(folder):
+    (folder / store.RECORD).write_text(json.dumps({"format": store.FORMAT + 1}))
+    with pytest.raises(BadFile, match=f"run.json: it has format version {store.FORMAT + 1}"):
+        paperlib.load(folder)

@@ -1,0 +1,184 @@
+from collections import Counter
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+
+import paperlib
+from helpers import CPU, short_run, tiny
+from paperlib import Dataset, data, runs, store, training
+from paperlib.batches import Examples, batch_order
+from paperlib.config import LAPTOP, MODELS, PAPER, SMOKE
+from paperlib.files import BadFile
+from paperlib.models import build_model
+from paperlib.optimisers import Muon
+
+QUICK = SMOKE.fine_tuning
+
+
+def train(model, dataset, recipe=QUICK, **options):
+    return paperlib.train(model, dataset, recipe, **{"progress": False, "device": "cpu"} | options)
+
+
+def test_a_real_run_lowers_the_loss_and_raises_accuracy():
+    model, dataset = build_model(LAPTOP.model), paperlib.make_dataset((500, 0, 0), max_constant=9)
+    before = paperlib.solve(model, dataset.test).correct.mean()
+    recipe = replace(LAPTOP.fine_tuning, easy_steps=0, warmup=10, validate_every=20, min_decay=40)
+    history = train(model, dataset, replace(recipe, max_steps=200))
+    assert history.stopped == "target"
+    assert history.curve.loss.iloc[-1] < history.curve.loss.iloc[0] / 4
+    assert before < 0.2 and paperlib.solve(model, dataset.test).correct.mean() > 0.9
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_paper_preset_trains_at_full_width(kind, chains):
+    config = PAPER.run(kind, (1000, 0, 0))
+    model = build_model(config.model)
+    recipe = replace(config.recipe, batch_size=4, max_steps=3, validate_every=1)
+    history = train(model, Dataset(chains.train[:4], chains.validation[:2]), recipe)
+    assert model.embedding.embedding_dim == 512
+    assert (history.steps, history.stopped) == (3, "cap")
+    assert history.curve.loss.iloc[-1] < history.curve.loss.iloc[0]
+
+
+def test_the_rate_is_held_until_the_cap_or_the_target_and_then_falls(chains, monkeypatch):
+    rates, step = [], Muon.step
+    monkeypatch.setattr(Muon, "step", lambda o: (rates.append(o.param_groups[0]["lr"]), step(o)))
+    recipe = replace(QUICK, rate=0.004, warmup=2, max_steps=5, min_decay=4, decay_share=0)
+    history = train(tiny("loop"), chains, recipe)
+    assert (history.stopped, history.held, history.steps) == ("cap", 5, 9)
+    assert rates == pytest.approx([0.002, *[0.004] * 5, 0.003, 0.002, 0.001])
+    history = train(tiny("loop"), chains, replace(recipe, target=0, easy_steps=2))
+    assert (history.stopped, history.held, history.steps) == ("target", 4, 8)
+    assert train(tiny("loop"), chains, replace(recipe, max_epochs=1, batch_size=50)).held == 3
+
+
+def test_keep_best_returns_to_the_best_validated_weights(chains, monkeypatch):
+    accuracies, seen = iter([0.1, 0.6, 0.3]), []
+
+    def scripted(model, *_):
+        seen.append(model.output.weight.clone())
+        return [[1, 1, 1, next(accuracies), None]]
+
+    monkeypatch.setattr(training, "score_groups", scripted)
+    model = tiny("loop")
+    train(model, chains, replace(PAPER.fine_tuning, max_steps=3, validate_every=1, batch_size=4))
+    assert [torch.equal(model.output.weight, weight) for weight in seen] == [False, True, False]
+
+
+def test_validation_accuracy_is_that_of_greedy_decoding(chains):
+    model = paperlib.load("ponder")
+    noise = torch.Generator().manual_seed(0)
+    model.embedding.weight.data += 0.4 * torch.randn(model.embedding.weight.shape, generator=noise)
+    groups = training.score_groups(model, Examples(chains.train, model.config, CPU), None)
+    right = paperlib.solve(model, chains.train).correct.sum()
+    assert 0 < right < len(chains.train)
+    assert round(sum(n * accuracy for _, _, n, accuracy, _ in groups)) == right
+
+
+def test_test_labels_change_nothing(monkeypatch):
+    config = short_run("ponder", keep_best=True)
+    honest = runs.execute(config, None, "cpu")
+    dataset = data.make_dataset(config.data.setting, config.seed, config.data.max_constant)
+    for problem in dataset.test:
+        object.__setattr__(problem, "answer", problem.answer + 1)
+    monkeypatch.setattr(data, "build", lambda *_: dataset)
+    changed = runs.execute(config, None, "cpu")
+    assert changed[store.WEIGHTS] == honest[store.WEIGHTS]
+    assert changed[store.PREDICTIONS] != honest[store.PREDICTIONS]
+
+
+@pytest.mark.parametrize("style", ["laptop", "paper"])
+@pytest.mark.parametrize("stop_at", [4, 8])
+def test_resuming_gives_the_same_weights_and_curve(style, stop_at, chains, tmp_path, monkeypatch):
+    recipe = {"laptop": QUICK, "paper": replace(PAPER.fine_tuning, batch_size=8, validate_every=2)}
+    recipe = replace(recipe[style], max_steps=6, min_decay=4)
+    whole, resumed, steps = tiny(style=style), tiny(style=style), []
+    expected = train(whole, chains, recipe)
+
+    def interrupt(history):
+        if history.steps == stop_at:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    checkpoint = tmp_path / "checkpoint.pt"
+    with pytest.raises(KeyboardInterrupt):
+        train(tiny(style=style), chains, recipe, checkpoint=checkpoint, progress=interrupt)
+    history = train(
+        resumed, chains, recipe, checkpoint=checkpoint, progress=lambda h: steps.append(h.steps)
+    )
+    assert steps[0] == stop_at
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
+    assert history.curve.drop(columns="seconds").equals(expected.curve.drop(columns="seconds"))
+
+
+class Payload:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+def test_a_foreign_checkpoint_is_named_and_runs_no_code(chains, tmp_path):
+    torch.save({"settings": Payload(tmp_path / "ran")}, tmp_path / "checkpoint.pt")
+    with pytest.raises(BadFile, match="checkpoint.pt"):
+        train(tiny(), chains, checkpoint=tmp_path / "checkpoint.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_class_defined_on_the_spot_trains_on_a_list_of_problems():
+    class Bag(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.characters = torch.nn.EmbeddingBag(22, 4 * 22, mode="sum")
+            torch.nn.init.zeros_(self.characters.weight)
+
+        def forward(self, source, prefix):
+            return self.characters(source).view(-1, 4, 22)[:, : prefix.shape[1]]
+
+    dataset = Dataset.split(f"{x}={n}, {x}=?" for x in "abcde" for n in range(10))
+    model, state = Bag(), torch.get_rng_state()
+    train(model, dataset, replace(QUICK, rate=0.1, max_steps=100, validate_every=100))
+    assert paperlib.solve(model, dataset.train).correct.all()
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_batches_start_easy_and_then_cover_the_data(chains):
+    examples = Examples(chains.train, SMOKE.model, CPU)
+    recipe = replace(QUICK, easy_steps=40, repeats=3)
+    order = batch_order(examples, recipe, seed=0)
+    assert set(examples.n_equations[np.concatenate(list(islice(order, 40)))]) == {2}
+    counts = Counter(np.concatenate(list(islice(order, 320))).tolist())
+    assert len(counts) == len(examples)
+    by_depth = [np.mean([n for i, n in counts.items() if examples.depth[i] == d]) for d in (1, 2)]
+    assert by_depth[0] / by_depth[1] == pytest.approx(3, rel=0.1)
+
+
+@pytest.mark.parametrize("shape", [(24, 8), (8, 24)])
+def test_muon_agrees_with_pytorchs(shape):
+    generator = torch.Generator().manual_seed(0)
+    ours, theirs = ([torch.nn.Parameter(torch.zeros(shape)) for _ in "ab"] for _ in "ab")
+    optimisers = [
+        Muon(ours, 0.1, 0.95, 0.5),
+        torch.optim.Muon(theirs, 0.1, weight_decay=0.5, adjust_lr_fn="match_rms_adamw"),
+    ]
+    for _ in range(3):
+        for a, b in zip(ours, theirs, strict=True):
+            a.grad = torch.randn(shape, generator=generator)
+            b.grad = a.grad.clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    for a, b in zip(ours, theirs, strict=True):
+        assert (a - b).norm() < 0.04 * b.norm()  # theirs is in bf16
+
+
+def test_bad_input(chains):
+    with pytest.raises(ValueError, match="Dataset.split"):
+        train(tiny(), list(chains.train))
+    with pytest.raises(ValueError, match="validation"):
+        train(tiny(), Dataset(chains.train, []))
+    with pytest.raises(ValueError, match="answer_length"):
+        train(tiny(), Dataset(["a=5000, a=?"], ["a=1, a=?"]))
