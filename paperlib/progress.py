@@ -42,7 +42,7 @@ class Progress:
         self.left = {config: work(config) for config in configs}
         self.count, self.total = len(configs), sum(self.left.values())
         self.start = self.logged = time.monotonic()
-        self.live = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self.live = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
         self.bar = tqdm(
             total=1.0, bar_format="|{bar:12}| {desc}", disable=not self.live, dynamic_ncols=True
         )
@@ -74,8 +74,9 @@ class Progress:
             text += f", about {duration((clock - self.start) * (1 - share) / share)} left"
         text = "; ".join([text, *now[:4]])
         self.bar.n = min(max(share, 0), 1)
-        self.bar.set_description_str(text, refresh=text != self.bar.desc)
-        if not self.live and clock - self.logged >= LOG_SECONDS:
+        if self.live:
+            self.bar.set_description_str(text, refresh=text != self.bar.desc)
+        elif clock - self.logged >= LOG_SECONDS:
             self.logged = clock
             print(text, file=sys.stderr, flush=True)
 

@@ -41,7 +41,7 @@ def command(*arguments, **options):
     return subprocess.run(arguments, capture_output=True, encoding="utf-8", timeout=500, **options)
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
