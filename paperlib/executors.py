@@ -11,6 +11,8 @@ from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from tqdm import tqdm
+
 
 @contextmanager
 def local(workers: int) -> Iterator[Executor]:
@@ -32,6 +34,7 @@ def _hold(lifeline: Any) -> None:
             lifeline.recv()
         os._exit(0)
 
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a sudden exit would leak
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
     threading.Thread(target=exit_when_cut, daemon=True).start()
 

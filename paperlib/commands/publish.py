@@ -26,6 +26,8 @@ def publish_runs(results: Path) -> None:
     missing = [config for config in configs if not store.find(config, results)]
     for run in laptop.obtain(missing):
         shutil.copytree(run.folder, results / run.folder.name)
+    if laptop.results.joinpath("studies").is_dir():  # measured by `make speed`
+        shutil.copytree(laptop.results / "studies", results / "studies", dirs_exist_ok=True)
     shipped = {max(Lab().runs([cell]), key=validation_accuracy).config for cell in SHIPPED.items()}
     for run in store.stored(results):
         if run.config not in configs:
