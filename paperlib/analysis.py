@@ -65,7 +65,7 @@ def effort(runs: Sequence[Run]) -> pd.DataFrame:
     return pd.DataFrame(
         _labels(run)
         | {"validation": validation_accuracy(run)}
-        | {name: run.record[name] for name in ("steps", "stopped", "seconds")}
+        | {name: run.record[name] for name in ("steps", "stopped")}
         for run in runs
     )
 

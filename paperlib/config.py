@@ -227,7 +227,7 @@ LAPTOP = Preset(
     _NARROW,
     replace(_QUICK, batch_size=64, easy_steps=0, validate_every=50),
     _QUICK,
-    (0.01,),
+    betas=(0.1,),  # the winner of BETA_SEARCH
 )
 
 _TOKEN = replace(

@@ -26,7 +26,7 @@ def typical_steps(config: RunConfig) -> float:
         size = sum(setting) if setting else (config.data.max_constant + 1) ** 2
         steps = min(steps, recipe.max_epochs * 0.72 * size / recipe.batch_size)
     if recipe.optimiser == "muon":
-        usual = 400 if not setting or not setting[1] else 1500 if setting[2] else 1000
+        usual = 350 if not setting or not setting[1] else 1700 if setting[2] else 750
         steps = min(steps, usual)
     return steps + max(recipe.min_decay, recipe.decay_share * steps)
 
