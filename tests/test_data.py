@@ -43,8 +43,8 @@ def test_sums_are_every_ordered_pair():
 
 
 def test_a_seed_gives_the_same_data_everywhere():
-    assert make_dataset("100/100/100", seed=0).digest()[:12] == "DIGEST"
-    assert make_dataset("100/100/100", seed=1).digest()[:12] != "DIGEST"
+    assert make_dataset("100/100/100", seed=0).digest()[:12] == "0892ac509568"
+    assert make_dataset("100/100/100", seed=1).digest()[:12] != "0892ac509568"
 
 
 def test_fresh_problems_are_unseen_even_where_few_exist():

@@ -7,6 +7,8 @@ from helpers import ROOT
 
 @pytest.mark.parametrize("page", ["api.md", "runs.md"])
 def test_the_python_examples_run(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL
+    )
     assert blocks
     exec("\n".join(blocks), {})

@@ -19,9 +19,9 @@ def folder(tmp_path):
 
 
 def test_keys_are_pinned():
-    assert store.name(LAPTOP.run("ponder", FIGURES)) == "KEY1"
-    assert store.name(LAPTOP.run("vanilla", None, seed=3)) == "KEY2"
-    assert store.name(PAPER.run("loop", TABLE1[2])) == "KEY3"
+    assert store.name(LAPTOP.run("ponder", FIGURES)) == "ponder-1000-15000-15000-seed0-36282bd4cd"
+    assert store.name(LAPTOP.run("vanilla", None, seed=3)) == "vanilla-sums-seed3-0a6f8db3d2"
+    assert store.name(PAPER.run("loop", TABLE1[2])) == "loop-1000-5000-0-seed0-14f19cf2d8"
 
 
 def test_a_key_follows_everything_that_decides_the_result(monkeypatch):
@@ -43,7 +43,7 @@ def test_a_key_follows_everything_that_decides_the_result(monkeypatch):
 def test_a_short_runs_loss_is_pinned():
     """If this fails, a config now computes something else: raise `store.REVISION`."""
     record = json.loads(runs.execute(short_run("ponder"), None, "cpu")[store.RECORD])
-    assert record["curve"]["rows"][-1][2] == pytest.approx(0.0, abs=2e-3)
+    assert record["curve"]["rows"][-1][2] == pytest.approx(2.6769, abs=2e-3)
 
 
 def test_a_run_stored_in_format_1_opens_whole():
