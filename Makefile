@@ -30,11 +30,14 @@ speed: $(READY)
 
 gpu-check: $(READY)
 	rm -rf out/gpu-check
-	$(BIN)/python -m paperlib reproduce --preset smoke --device cuda --out out/gpu-check
+	$(BIN)/python -m paperlib reproduce --preset smoke --device cuda --out out/gpu-check --only figure3
+	$(BIN)/python -m papermill notebooks/03_table1.ipynb out/gpu-check/table1.ipynb \
+		-p preset smoke -p device cuda -p out out/gpu-check
 	$(BIN)/python -m pytest tests -m gpu
 	$(BIN)/python -m paperlib.studies.speed
 
 $(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

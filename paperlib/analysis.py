@@ -22,17 +22,16 @@ PAPER_TABLE1 = pd.DataFrame(
     columns=pd.Index(MODELS, name="model"),
 )
 GROUP = ["depth", "n_equations"]
-BETA_TIE = 0.005  # validation accuracies this close count as equal
 
 
 def validation_accuracy(run: Run) -> float:
     return run.record["accuracy"]["validation"]
 
 
-def choose_beta(runs: Sequence[Run]) -> Run:
-    """The most accurate run on validation data; of those that tie, the one that halts soonest."""
+def choose_beta(runs: Sequence[Run], tie: float) -> Run:
+    """The most accurate run on validation data; of those within `tie`, the soonest to halt."""
     best = max(map(validation_accuracy, runs))
-    tied = [run for run in runs if validation_accuracy(run) >= best - BETA_TIE]
+    tied = [run for run in runs if validation_accuracy(run) >= best - tie]
     return min(tied, key=lambda run: predictions([run], "validation").steps.mean())
 
 

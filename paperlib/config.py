@@ -169,11 +169,12 @@ class Preset:
     model: ModelConfig
     pretraining: Recipe
     fine_tuning: Recipe
-    betas: tuple[float, ...]  # Ponder is trained with each; validation accuracy picks one
+    betas: tuple[float, ...]  # Ponder is trained with each; `analysis.choose_beta` picks one
     ponder_epochs: int | None = None  # replaces `max_epochs` for Ponder
     data: DataConfig = field(default_factory=DataConfig)
     fresh: int = 1000  # problems per group in Figures 3 and 4
     shrink: int = 1  # divides the paper's data sizes
+    beta_tie: float = 0.0  # validation accuracies this close count as equal
 
     def run(
         self, kind: str, setting: Setting | None, seed: int = 0, beta: float | None = None
@@ -186,6 +187,7 @@ class Preset:
         model = replace(self.model, kind=kind)
         if setting is None:
             return RunConfig(model, self.data, recipe, seed)
+        setting = as_setting(setting)
         sizes = as_setting([-(-count // self.shrink) for count in setting])
         data = replace(self.data, setting=sizes, fresh=self.fresh if setting == FIGURES else 0)
         return RunConfig(model, data, recipe, seed, parent=self.run(kind, None, seed, beta))
@@ -228,6 +230,7 @@ LAPTOP = Preset(
     replace(_QUICK, batch_size=64, easy_steps=0, validate_every=50),
     _QUICK,
     betas=(0.1,),  # the winner of BETA_SEARCH
+    beta_tie=0.005,
 )
 
 _TOKEN = replace(

@@ -38,12 +38,16 @@ def work(config: RunConfig) -> float:
 
 
 def project(configs: Sequence[RunConfig], slots: Sequence[str]) -> float:
-    """Seconds that `configs` will take, from a few training steps timed on the first slot."""
-    per_unit = _seconds_per_unit(max(configs, key=work), devices.resolve(slots[0]))
-    finish = [0.0] * len(slots)
-    for cost in sorted(map(work, configs), reverse=True):
-        heapq.heapreplace(finish, finish[0] + cost * per_unit + OVERHEAD)
-    return max(finish)
+    """Seconds that `configs` will take, from a few steps of each model timed on the first slot."""
+    longest = {config.model: config for config in sorted(configs, key=work)}
+    device = devices.resolve(slots[0])
+    pace = {model: _seconds_per_unit(config, device) for model, config in longest.items()}
+    free, ends = [0.0] * len(slots), dict[RunConfig | None, float]()
+    for config in sorted(configs, key=lambda config: (config.parent is not None, -work(config))):
+        start = max(free[0], ends.get(config.parent, 0))
+        ends[config] = start + work(config) * pace[config.model] + OVERHEAD
+        heapq.heapreplace(free, ends[config])
+    return max(free)
 
 
 def _seconds_per_unit(config: RunConfig, device: torch.device) -> float:
@@ -54,7 +58,7 @@ def _seconds_per_unit(config: RunConfig, device: torch.device) -> float:
     trainer, threads = Trainer(model, config.recipe), torch.get_num_threads()
     torch.set_num_threads(1)
     times: list[float] = []
-    while len(times) < 2 or (len(times) < 8 and sum(times) < 2):
+    while len(times) < 2 or (len(times) < 6 and sum(times) < 1):
         start = time.perf_counter()
         trainer.step(examples.source, examples.answers)
         trainer.loss_sum.item()

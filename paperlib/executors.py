@@ -15,11 +15,17 @@ from tqdm import tqdm
 
 
 @contextmanager
-def local(workers: int) -> Iterator[Executor]:
+def local(workers: int, reuse: bool = True) -> Iterator[Executor]:
     """Spawned processes that end when the block does, or when this process dies in any way."""
     context = multiprocessing.get_context("spawn")  # forking breaks CUDA, and Windows has none
     lifeline, held_end = context.Pipe(duplex=False)
-    pool = ProcessPoolExecutor(workers, context, initializer=_hold, initargs=(lifeline,))
+    pool = ProcessPoolExecutor(
+        workers,
+        context,
+        initializer=_hold,
+        initargs=(lifeline,),
+        max_tasks_per_child=None if reuse else 1,
+    )
     try:
         yield pool
     finally:

@@ -78,10 +78,13 @@ class Lab:
 
     def runs(self, cells: str | Sequence[Cell]) -> list[Run]:
         """A run for each cell and seed, trained if need be. `cells` may be a key of `CELLS`."""
-        cells = CELLS[cells] if isinstance(cells, str) else cells
+        if isinstance(cells, str):
+            config.check_choice("experiment", cells, CELLS)
+            cells = CELLS[cells]
         found = {run.config: run for run in self.obtain(self.configs(cells))}
         return [
-            analysis.choose_beta([found[one] for one in group]) for group in self.candidates(cells)
+            analysis.choose_beta([found[one] for one in group], self.preset.beta_tie)
+            for group in self.candidates(cells)
         ]
 
     def obtain(self, configs: Sequence[RunConfig]) -> list[Run]:
@@ -113,8 +116,11 @@ class Lab:
 
 def _refuse_unknown_parameters() -> None:
     """papermill only warns of a misspelt parameter, and would then run with the default."""
-    for cell in getattr(sys.modules["__main__"], "In", []):
-        if cell.startswith("# Parameters\n"):  # the cell that papermill injects
-            for name in re.findall(r"^(\w+) = ", cell, flags=re.MULTILINE):
+    declared: list[str] = []
+    for cell in getattr(sys.modules["__main__"], "In", [])[1:3]:
+        names = re.findall(r"^(\w+) = ", cell, flags=re.MULTILINE)
+        if tuple(declared) == PARAMETERS and cell.startswith("# Parameters\n"):  # papermill's
+            for name in names:
                 if not name.startswith("PAPERMILL_"):
                     config.check_choice("parameter", name, PARAMETERS)
+        declared = names

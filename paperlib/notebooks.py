@@ -67,6 +67,7 @@ def execute(name: str, parameters: Mapping[str, object], folder: Path) -> Path:
                 _literal(draft),
                 dict(parameters),
                 progress_bar=False,
+                stderr_file=sys.stderr if sys.stderr.isatty() else None,  # the cells' progress
                 request_save_on_cell_execute=False,
                 kernel_manager_class=OwnKernel,
                 extra_arguments=["--log-level=ERROR", "--HistoryManager.enabled=False"],

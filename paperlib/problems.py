@@ -123,7 +123,8 @@ def parse(text: str) -> Problem:
         raise ValueError(f"the problem is longer than the limit of {MAX_LENGTH:,} characters")
     if "\ufffd" in text or "\0" in text:
         raise ValueError("this is not UTF-8 text; save the file as UTF-8")
-    text = text.translate(_TYPED).strip().lower()
+    text = text.translate(_TYPED).strip().lower().replace("\ufeff", "")  # a BOM, in joined files
+    text = re.sub(r"\?\s*[.。]$", "?", text)
     if quoted := re.fullmatch(r'["“](.*)["”][,\s]*', text):  # as spreadsheets save a cell
         text = quoted[1]
     text = re.sub(r"^q\s*:", "", text)

@@ -33,10 +33,8 @@ def execute(
     """Train and score one run, on one thread. It touches no disk unless given a `scratch` folder,
     where it keeps a checkpoint to resume from and posts its progress."""
     with _one_at_a_time:
-        torch.set_num_threads(1)
-        torch.set_flush_denormal(True)
-        # Freeing one large block makes glibc keep freed memory, which saves page faults each step.
-        torch.empty(31 << 20, dtype=torch.uint8)
+        prepare_process()
+        commit = _commit()
         target = devices.resolve(device)
         dataset = data.build(config.data, config.seed)
         model = build_model(config.model, config.seed)
@@ -63,7 +61,7 @@ def execute(
         "data_digest": dataset.digest(),
         "versions": {"python": platform.python_version()}
         | {package: version(package) for package in ("paperlib", "torch", "numpy")},
-        "commit": _commit(),
+        "commit": commit,
         "device": torch.cuda.get_device_name(target) if target.type == "cuda" else "cpu",
         "seconds": round(history.seconds, 2),
         "steps": history.steps,
@@ -74,6 +72,14 @@ def execute(
     }
     predictions = pd.concat(tables, names=["split"]).reset_index("split")
     return store.pack(record, predictions, model)
+
+
+def prepare_process() -> None:
+    """One thread, which is fastest for many small runs and makes each of them repeatable."""
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    # Freeing one large block makes glibc keep freed memory, which saves page faults at every step.
+    torch.empty(31 << 20, dtype=torch.uint8)
 
 
 def score(model: Transformer, problems: list[Problem]) -> pd.DataFrame:

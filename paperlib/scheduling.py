@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import multiprocessing
 import shutil
 import time
 from collections.abc import Iterable, Sequence
@@ -15,6 +17,8 @@ from paperlib import devices, executors, files, runs, store
 from paperlib.config import RunConfig
 from paperlib.estimates import work
 from paperlib.progress import Progress, label
+
+_GUARD = 'a script must train under `if __name__ == "__main__":`'
 
 
 class RunsFailed(RuntimeError):
@@ -46,10 +50,14 @@ def obtain(
     scheduler: str | None = None,
 ) -> list[store.Run]:
     """The finished run of each config, from `results` or trained and stored there."""
+    if getattr(multiprocessing.current_process(), "_inheriting", False):
+        raise RuntimeError(f"a worker is running the script again: {_GUARD}")
     if todo := pending(configs, results):
         slots = [device] * len(todo) if scheduler else devices.slots(device, workers)[: len(todo)]
         queue = _Queue(todo, results, slots, remote=bool(scheduler))
-        pool = executors.cluster(scheduler) if scheduler else executors.local(len(slots))
+        # With several GPUs each run gets a new process, or every process would hold memory on all.
+        reuse = len(set(slots)) == 1
+        pool = executors.cluster(scheduler) if scheduler else executors.local(len(slots), reuse)
         with queue.locks, pool as executor:  # the workers end before their locks are released
             queue.drain(executor)
     return [store.Run.open(results / store.name(config), config) for config in configs]
@@ -84,7 +92,8 @@ class _Queue:
                     time.sleep(0.5)
                 self.progress.update({c: self.scratch(c) for c, _, _ in self.running.values()})
         except BrokenExecutor:
-            raise RunsFailed("a worker died, perhaps out of memory; run again to resume") from None
+            cause = f"perhaps it ran out of memory; also, {_GUARD}"
+            raise RunsFailed(f"a worker died ({cause}). Run again to resume") from None
         finally:
             self.progress.close()
         if self.failed:
@@ -120,6 +129,8 @@ class _Queue:
         self.free.append(device)
         try:
             contents = future.result()
+            if json.loads(contents[store.RECORD])["key"] != store.key(config):
+                raise ValueError("its worker has another version of paperlib")
         except (BrokenExecutor, OSError):  # no other run would fare better
             raise
         except Exception as error:

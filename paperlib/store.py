@@ -116,9 +116,9 @@ class Run:
         return content
 
     def verify(self) -> None:
-        """Raise `BadFile` unless the files are whole. Published runs may have no weights."""
+        """Raise `BadFile` unless the files are whole. Only published runs may lack weights."""
         self.read(PREDICTIONS)
-        if self.has_weights:
+        if self.has_weights or self.folder.parent != locations.published() / "results":
             self.read(WEIGHTS)
 
     @property
@@ -139,7 +139,9 @@ class Run:
     def model(self) -> Transformer:
         """The trained model, on the CPU and in evaluation mode."""
         if not self.has_weights:
-            raise ValueError(f"{self.folder} has no {WEIGHTS}; `paperlib run` trains it again")
+            raise ValueError(
+                f"{self.folder} has no {WEIGHTS}; `paperlib run` trains a copy that has"
+            )
         model = build_model(self.config.model)
         model.load_state_dict(safetensors.torch.load(self.read(WEIGHTS)))
         model.trained_on = self.config.data

@@ -26,7 +26,7 @@ from paperlib.models import config_of
 from paperlib.optimisers import make_optimisers
 from paperlib.tokens import CLS, PAD
 
-CHECKPOINT_SECONDS = 20
+CHECKPOINT_SECONDS = 30
 CURVE_COLUMNS = ["step", "seconds", "loss", "depth", "n_equations", "n", "accuracy", "steps"]
 
 
@@ -78,7 +78,9 @@ def train(
     target = devices.resolve(device)
     examples = Examples(data.train, config_of(model), target)
     validation = Examples(data.validation, config_of(model), target)
-    trainer = Trainer(model.to(target), recipe, seed, Path(checkpoint) if checkpoint else None)
+    trainer = Trainer(model.to(target), recipe, seed)
+    if checkpoint:
+        trainer.keep_in(Path(checkpoint), data)
     with (
         torch.random.fork_rng(devices=[target] if target.type == "cuda" else []),
         tqdm(initial=trainer.history.steps, unit="step", disable=progress is not True) as bar,
@@ -99,16 +101,21 @@ def train(
 class Trainer:
     """Holds the rate until validation reaches the target or the cap is hit, then lowers it to 0."""
 
-    def __init__(
-        self, model: nn.Module, recipe: Recipe, seed: int = 0, checkpoint: Path | None = None
-    ) -> None:
-        self.model, self.recipe, self.seed, self.checkpoint = model, recipe, seed, checkpoint
+    def __init__(self, model: nn.Module, recipe: Recipe, seed: int = 0) -> None:
+        self.model, self.recipe, self.seed = model, recipe, seed
         self.parameters = [p for p in model.parameters() if p.requires_grad]
         self.optimisers = make_optimisers(model, recipe)
         self.history = History()
         self.best: dict[str, Tensor] = {}
         self.loss_sum = torch.zeros((), device=self.parameters[0].device)
-        if checkpoint and checkpoint.exists():
+        self.checkpoint: Path | None = None
+
+    def keep_in(self, checkpoint: Path, data: Dataset) -> None:
+        """Save to `checkpoint` from now on, and go on from it if this same training left one."""
+        self.checkpoint = checkpoint
+        model = [type(self.model).__name__, asdict(config_of(self.model))]
+        self.settings = [model, data.digest(), asdict(self.recipe), self.seed]
+        if checkpoint.exists():
             self.restore(checkpoint)
 
     def fit(
@@ -130,7 +137,7 @@ class Trainer:
                 report(history)
             if self.checkpoint and history.seconds - saved >= CHECKPOINT_SECONDS:
                 self.save(self.checkpoint)
-                saved = history.seconds
+                saved = time.perf_counter() - start
         if recipe.keep_best:
             self.model.load_state_dict(self.best)
 
@@ -187,7 +194,7 @@ class Trainer:
     def save(self, path: Path) -> None:
         self.history.loss_sum = self.loss_sum.item()
         state = {
-            "settings": [asdict(self.recipe), self.seed],
+            "settings": self.settings,
             "history": asdict(self.history),
             "model": self.model.state_dict(),
             "best": self.best,
@@ -199,8 +206,8 @@ class Trainer:
     def restore(self, path: Path) -> None:
         with reading(path):
             state = torch.load(path, map_location="cpu", weights_only=True)  # runs no code
-            if state["settings"] != [asdict(self.recipe), self.seed]:
-                raise ValueError("it was saved under another recipe or seed")
+            if state["settings"] != self.settings:
+                raise ValueError("it was saved for another model, data set, recipe or seed")
             self.history, self.best = History(**state["history"]), state["best"]
             self.loss_sum.fill_(self.history.loss_sum)
             self.model.load_state_dict(state["model"])

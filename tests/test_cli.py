@@ -9,7 +9,7 @@ from helpers import DATA, ROOT, command
 from paperlib import cli, runs, scheduling
 from paperlib.analysis import choose_beta
 from paperlib.commands import solve as solve_command
-from paperlib.config import BETAS, FIGURES
+from paperlib.config import BETAS, FIGURES, PAPER
 from paperlib.lab import Lab
 from paperlib.store import Run
 from paperlib.training import Diverged
@@ -156,14 +156,15 @@ def test_the_paper_preset_searches_beta_on_validation_alone(tmp_path):
         == BETAS
     )
 
-    def chosen(accuracies, steps):
+    def chosen(accuracies, steps, tie):
         found = []
         for config, accuracy, step in zip(configs, accuracies, steps, strict=True):
             found.append(Run(tmp_path, config, {"accuracy": {"validation": accuracy}}))
             vars(found[-1])["predictions"] = pd.DataFrame(
                 {"split": ["validation"], "steps": [step]}
             )
-        return choose_beta(found).config.recipe.beta
+        return choose_beta(found, tie).config.recipe.beta
 
-    assert chosen((0.98, 0.99, 0.7), steps=(3, 5, 1)) == 0.01
-    assert chosen((0.988, 0.99, 0.7), steps=(3, 5, 1)) == 0.1
+    assert chosen((0.98, 0.99, 0.7), steps=(3, 5, 1), tie=0.005) == 0.01
+    assert chosen((0.988, 0.99, 0.7), steps=(3, 5, 1), tie=0.005) == 0.1
+    assert chosen((0.988, 0.99, 0.7), steps=(3, 5, 1), tie=PAPER.beta_tie) == 0.01

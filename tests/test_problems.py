@@ -47,6 +47,7 @@ def test_exact_solver(text, answer, depth, n_equations):
         "a=1, b=a+1, b=",
         "a=1, b=a+1, b=?,",
         "Q: a=1, b=a+1, b=?",
+        "\ufeffa=1、b=a+1、b=？。",
         "a=001,\u00a0b=a+1,\tb=?",
         '"a=1, b=a+1, b=?"',
     ],

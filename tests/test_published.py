@@ -33,7 +33,9 @@ def test_this_machine_generates_the_published_data():
 
 
 def test_the_presets_beta_won_the_search():
-    assert LAPTOP.betas == (analysis.choose_beta(Lab().obtain(BETA_SEARCH)).config.recipe.beta,)
+    assert LAPTOP.betas == (
+        analysis.choose_beta(Lab().obtain(BETA_SEARCH), LAPTOP.beta_tie).config.recipe.beta,
+    )
 
 
 def test_committed_figures_come_from_the_committed_runs():

@@ -13,7 +13,7 @@ import torch
 from distributed import Client
 
 import reproduction
-from helpers import short_run, wait_until, weights
+from helpers import command, short_run, wait_until, weights
 from paperlib import devices, scheduling, store
 from paperlib.config import FIGURES, LAPTOP, TABLE1
 
@@ -22,8 +22,8 @@ posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
 @contextmanager
 def started(*arguments, stderr=subprocess.DEVNULL):
-    command = [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(command, stderr=stderr, text=True, start_new_session=True) as process:
+    line = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(line, stderr=stderr, text=True, start_new_session=True) as process:
         try:
             yield process
         finally:
@@ -111,6 +111,13 @@ def test_a_full_disk_is_an_error_that_leaves_finished_runs_whole(tmp_path, monke
     with pytest.raises(OSError, match="No space left.*seed1"):
         scheduling.obtain([short_run(), short_run(seed=1)], tmp_path, "cpu", 1)
     assert weights(tmp_path) == before
+
+
+def test_a_script_without_a_main_guard_is_told_so(tmp_path):
+    line = "import paperlib; paperlib.Lab('smoke', out='w').runs([('loop', None)])"
+    (tmp_path / "script.py").write_text(line)
+    done = command("script", cwd=tmp_path)
+    assert done.returncode == 1 and "__main__" in done.stderr.splitlines()[-1]
 
 
 def test_workers_spread_over_all_gpus(monkeypatch):

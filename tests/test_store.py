@@ -72,6 +72,12 @@ def test_a_damaged_file_is_named_and_never_taken_for_a_result(folder, file, dama
     assert (folder / file).read_bytes() == damaged
 
 
+def test_a_run_that_lost_its_weights_is_not_finished(folder):
+    (folder / store.WEIGHTS).unlink()
+    with pytest.raises(BadFile, match=store.WEIGHTS):
+        scheduling.pending([store.Run.open(folder).config], folder.parent)
+
+
 def test_a_newer_format_is_refused_by_name(folder):
     (folder / store.RECORD).write_text(json.dumps({"format": store.FORMAT + 1}))
     with pytest.raises(BadFile, match=f"run.json: it has format version {store.FORMAT + 1}"):

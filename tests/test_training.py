@@ -114,6 +114,13 @@ def test_resuming_gives_the_same_weights_and_curve(style, stop_at, chains, tmp_p
     assert history.curve.drop(columns="seconds").equals(expected.curve.drop(columns="seconds"))
 
 
+def test_a_checkpoint_of_other_data_is_refused(chains, tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    train(tiny(), chains, checkpoint=tmp_path / "c.pt")
+    with pytest.raises(BadFile, match="another model, data set"):
+        train(tiny(), Dataset(chains.test, chains.validation), checkpoint=tmp_path / "c.pt")
+
+
 class Payload:
     def __init__(self, path):
         self.path = path

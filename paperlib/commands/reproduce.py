@@ -21,12 +21,15 @@ def reproduce(lab: Lab, only: Sequence[str] | None = None, dry_run: bool = False
         cell for name in names for cell in notebooks.PAPER_NOTEBOOKS.get(name, [])
     )
     todo = scheduling.pending(configs, lab.results)
+    plan = _plan(lab, todo)
+    if lab.trains and (studies := [n for n in names if n not in notebooks.PAPER_NOTEBOOKS]):
+        plan = f"{plan if todo else ''} {', '.join(studies)} will run its own experiments.".strip()
     if dry_run:
-        print(*map(store.name, todo), _plan(lab, todo), sep="\n")
+        print(*map(store.name, todo), plan, sep="\n")
         return
     out = lab.out or locations.workspace(lab.name)
     (out / "notebooks").mkdir(parents=True, exist_ok=True)
-    print(_plan(lab, todo), file=sys.stderr)
+    print(plan, file=sys.stderr)
     lab.obtain(configs)
     parameters = {
         "preset": lab.name,
@@ -65,8 +68,8 @@ def _plan(lab: Lab, todo: Sequence[RunConfig]) -> str:
     if lab.scheduler:
         return f"{len(todo)} runs to train on the workers of {lab.scheduler}."
     slots = devices.slots(lab.device, lab.workers)
-    bound = "at most about" if lab.name == "paper" else "about"
+    caps = ", if every run goes to its cap" if lab.name == "paper" else ""
     return (
-        f"{len(todo)} runs to train: {bound} {duration(estimates.project(todo, slots))} with "
-        f"{len(slots)} worker(s) on {', '.join(dict.fromkeys(slots))}."
+        f"{len(todo)} runs to train: about {duration(estimates.project(todo, slots))} with "
+        f"{len(slots)} worker(s) on {', '.join(dict.fromkeys(slots))}{caps}."
     )

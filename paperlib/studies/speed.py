@@ -6,10 +6,11 @@ import platform
 import random
 import statistics
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -20,7 +21,7 @@ import psutil
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from paperlib import data, devices, evaluation, executors, files, scheduling, store
+from paperlib import data, devices, evaluation, executors, files, runs, scheduling, store
 from paperlib.batches import Examples, batch_order
 from paperlib.config import (
     FIGURES,
@@ -41,7 +42,7 @@ from paperlib.training import History, Trainer, train
 
 GOAL = 0.99  # validation accuracy
 PATIENCE = 6  # the baseline gets this many times our seconds
-RATES = (3e-4, 1e-3, 3e-3)
+RATES = (3e-4, 1e-3, 3e-3, 1e-2)
 TABLES = ("cases", "seeds", "rates", "flops", "scaling", "machine")
 
 Row = dict[str, Any]
@@ -51,7 +52,7 @@ Row = dict[str, Any]
 class Plan:
     preset: Preset = LAPTOP
     seeds: Sequence[int] = range(110, 120)  # used for nothing else
-    search_steps: int = 300
+    search_steps: int = 250
     batches: int = 32
     rounds: int = 5
     sizes: Sequence[int] = (10_000, 30_000, 100_000)
@@ -96,10 +97,18 @@ def readable(cases: pd.DataFrame) -> pd.DataFrame:
 def measure(plan: Plan, device: str, workers: int | None) -> dict[str, list[Row]]:
     """Nothing is reused from earlier runs, and nothing else should be running."""
     threads = torch.get_num_threads()
-    seeds = seeds_to_goal(plan, workers)
-    torch.set_num_threads(1)
+    workers = workers or devices.cores()
+    seeds = seeds_to_goal(plan, plan.seeds[:workers], workers)
+    with executors.local(1) as process:  # it takes one worker's place, so both sides have company
+        race = process.submit(
+            time_to_accuracy, plan, max(seeds, key=lambda s: s["validation"] >= GOAL)
+        )
+        if workers == 1:
+            race.result()
+        seeds += seeds_to_goal(plan, plan.seeds[workers:], max(1, workers - 1))
+        arrival, rates = race.result()
+    runs.prepare_process()
     try:
-        arrival, rates = time_to_accuracy(plan, seeds)
         step, flops = train_step(plan, torch.device("cpu"))
         cases = [arrival, step, inference(plan)]
         if (gpu := devices.resolve(device)).type == "cuda":
@@ -120,12 +129,12 @@ def measure(plan: Plan, device: str, workers: int | None) -> dict[str, list[Row]
     return dict(zip(TABLES, (cases, seeds, rates, [flops], scaling, [machine]), strict=True))
 
 
-def seeds_to_goal(plan: Plan, workers: int | None) -> list[Row]:
+def seeds_to_goal(plan: Plan, seeds: Sequence[int], workers: int) -> list[Row]:
     """Loop on 1K/15K/0 from nothing. Seconds cover both phases and their validation."""
-    configs = [plan.preset.run("loop", TABLE1[3], seed) for seed in plan.seeds]
-    parents = [plan.preset.run("loop", None, seed) for seed in plan.seeds]
+    configs = [plan.preset.run("loop", TABLE1[3], seed) for seed in seeds]
+    parents = [plan.preset.run("loop", None, seed) for seed in seeds]
     with tempfile.TemporaryDirectory() as folder:
-        runs = scheduling.obtain(parents + configs, Path(folder), "cpu", workers)
+        done = scheduling.obtain(parents + configs, Path(folder), "cpu", workers)
     return [
         {
             "seed": run.config.seed,
@@ -137,26 +146,30 @@ def seeds_to_goal(plan: Plan, workers: int | None) -> list[Row]:
             "validation": run.record["accuracy"]["validation"],
             "run": run.folder.name,
         }
-        for parent, run in zip(runs[: len(parents)], runs[len(parents) :], strict=True)
+        for parent, run in zip(done[: len(parents)], done[len(parents) :], strict=True)
     ]
 
 
-def time_to_accuracy(plan: Plan, seeds: list[Row]) -> tuple[Row, list[Row]]:
-    """The baseline on the seed that took us the median time. Its rate search is not counted."""
-    ours = sorted(seeds, key=lambda row: row["seconds"])[len(seeds) // 2]
+def time_to_accuracy(plan: Plan, ours: Row) -> tuple[Row, list[Row]]:
+    """The baseline on the seed of `ours`. Its rate search is not counted."""
+    runs.prepare_process()
     config = plan.preset.run("loop", TABLE1[3], ours["seed"])
     assert config.parent
-    rates = []
-    for rate in RATES:
-        recipe = replace(_plain(config.parent.recipe, rate), max_steps=plan.search_steps)
-        history = _train_stock(
-            _stock(config.model), config.parent, replace(recipe, min_decay=0, decay_share=0)
-        )
-        rates.append({"rate": rate, "loss": history.curve.loss.iloc[-1]})
-    rate = min(rates, key=lambda row: row["loss"])["rate"]
     model, budget = _stock(config.model), PATIENCE * ours["seconds"]
-    first = _train_stock(model, config.parent, _plain(config.parent.recipe, rate), budget / 2)
-    second = _train_stock(model, config, _plain(config.recipe, rate), budget - first.seconds)
+    rates: list[Row] = []
+
+    def phase(name: str, config: RunConfig, seconds: float) -> History:
+        for rate in RATES:
+            recipe = replace(_plain(config.recipe, rate), min_decay=0, decay_share=0)
+            trial = _train_stock(
+                deepcopy(model), config, replace(recipe, max_steps=plan.search_steps)
+            )
+            rates.append({"phase": name, "rate": rate, "loss": trial.curve.loss.iloc[-1]})
+        rate = min(rates[-len(RATES) :], key=lambda row: row["loss"])["rate"]
+        return _train_stock(model, config, _plain(config.recipe, rate), seconds)
+
+    first = phase("pretraining", config.parent, budget / 2)
+    second = phase("fine-tuning", config, budget - first.seconds)
     accuracy = evaluation.predict(
         model, data.build(config.data, config.seed).validation
     ).correct.mean()
@@ -255,18 +268,18 @@ def cost_of(size: int) -> list[Row]:
     model, process, rows = store.load("ponder"), psutil.Process(), []
     evaluation.solve(model, _problems(300))
     problems: list[Problem] = []
-    tasks = {
+    tasks: dict[str, Callable[[], object]] = {
         "generate": lambda: problems.extend(_problems(size)),
         "solve": lambda: evaluation.solve(model, problems),
     }
     for task, function in tasks.items():
-        worker = threading.Thread(target=function)
         before = peak = process.memory_info().rss
         start = time.perf_counter()
-        worker.start()
-        while worker.is_alive():
-            worker.join(0.02)
-            peak = max(peak, process.memory_info().rss)
+        with ThreadPoolExecutor(1) as thread:
+            future = thread.submit(function)
+            while wait([future], 0.02).not_done:
+                peak = max(peak, process.memory_info().rss)
+        future.result()
         seconds, megabytes = time.perf_counter() - start, (peak - before) / 1e6
         rows.append({"task": task, "problems": size, "seconds": seconds, "megabytes": megabytes})
     return rows
