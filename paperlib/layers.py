@@ -32,10 +32,8 @@ class Layer(nn.Module):
         self.out = self.linear(config.width, config.width)
         self.expand = self.linear(config.width, config.feed_forward)
         self.contract = self.linear(config.feed_forward, config.width)
-        self.norms = nn.ModuleList(
-            nn.LayerNorm(config.width, elementwise_affine=not config.pre_norm)
-            for _ in range(branches)
-        )
+        if not config.pre_norm:
+            self.norms = nn.ModuleList(nn.LayerNorm(config.width) for _ in range(branches))
 
     def linear(self, inputs: int, outputs: int) -> nn.Linear:
         return nn.Linear(inputs, outputs, bias=not self.config.pre_norm)
@@ -43,18 +41,23 @@ class Layer(nn.Module):
     def drop(self, x: Tensor) -> Tensor:
         return F.dropout(x, self.config.dropout) if self.training and self.config.dropout else x
 
-    def enter(self, x: Tensor, branch: int) -> Tensor:
-        return self.norms[branch](x) if self.config.pre_norm else x
+    def enter(self, x: Tensor) -> Tensor:
+        return torch.layer_norm(x, x.shape[1:]) if self.config.pre_norm else x
 
-    def leave(self, x: Tensor, update: Tensor, branch: int) -> Tensor:
-        x = x + self.drop(update)
+    def leave(self, x: Tensor, out: nn.Linear, hidden: Tensor, branch: int) -> Tensor:
+        """x + out(hidden), which ends a branch."""
+        if self.config.pre_norm and not self.config.dropout and not x.is_cuda:
+            return x.addmm(hidden, out.weight.T)  # one pass; autocast would make x bf16 on a GPU
+        x = x + self.drop(out(hidden))
         return x if self.config.pre_norm else self.norms[branch](x)
 
     def split(self, x: Tensor, batch: int) -> tuple[Tensor, ...]:
         """(batch · length, k · width) -> k of (batch, heads, length, head width)"""
         width, heads = self.config.width, self.config.heads
-        x = x.view(batch, -1, x.shape[1] // width, heads, width // heads)
-        return x.permute(2, 0, 3, 1, 4).unbind()
+        if x.shape[1] == width:
+            return (x.view(batch, -1, heads, width // heads).transpose(1, 2),)
+        parts = x.view(batch, -1, x.shape[1] // width, heads, width // heads).unbind(2)
+        return tuple(part.transpose(1, 2) for part in parts)  # in this order, backward copies once
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
         """softmax(q kᵀ / √d + bias) v, with the heads joined again."""
@@ -69,12 +72,12 @@ class Layer(nn.Module):
         return y.transpose(1, 2).reshape(-1, self.config.width)
 
     def self_attention(self, x: Tensor, batch: int, bias: Tensor) -> Tensor:
-        q, k, v = self.split(self.qkv(self.enter(x, 0)), batch)
-        return self.leave(x, self.out(self.attend(q, k, v, bias)), 0)
+        q, k, v = self.split(self.qkv(self.enter(x)), batch)
+        return self.leave(x, self.out, self.attend(q, k, v, bias), 0)
 
     def feed_forward(self, x: Tensor) -> Tensor:
-        hidden = self.drop(self.expand(self.enter(x, -1)).relu_())
-        return self.leave(x, self.contract(hidden), -1)
+        hidden = self.drop(self.expand(self.enter(x)).relu_())
+        return self.leave(x, self.contract, hidden, -1)
 
 
 class EncoderLayer(Layer):
@@ -105,8 +108,8 @@ class DecoderLayer(Layer):
     def forward(self, x: Tensor, causal: Tensor, memory: Memory) -> Tensor:
         batch = len(memory.keys)
         x = self.self_attention(x, batch, causal)
-        (q,) = self.split(self.cross_q(self.enter(x, 1)), batch)
-        x = self.leave(x, self.cross_out(self.attend(q, *memory)), 1)
+        (q,) = self.split(self.cross_q(self.enter(x)), batch)
+        x = self.leave(x, self.cross_out, self.attend(q, *memory), 1)
         return self.feed_forward(x)
 
 

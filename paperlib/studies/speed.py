@@ -22,7 +22,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from paperlib import data, devices, evaluation, executors, files, runs, scheduling, store
-from paperlib.batches import Examples, batch_order
+from paperlib.batches import POOL, Examples, batch_order
 from paperlib.config import (
     FIGURES,
     LAPTOP,
@@ -53,12 +53,12 @@ class Plan:
     preset: Preset = LAPTOP
     seeds: Sequence[int] = range(110, 120)  # used for nothing else
     search_steps: int = 250
-    batches: int = 32
-    rounds: int = 5
+    steps: int = 256
+    rounds: int = 3
     sizes: Sequence[int] = (10_000, 30_000, 100_000)
 
 
-SMOKE_PLAN = Plan(SMOKE, range(110, 111), search_steps=2, batches=2, rounds=1, sizes=(50, 100))
+SMOKE_PLAN = Plan(SMOKE, range(110, 111), search_steps=2, steps=2, rounds=1, sizes=(50, 100))
 
 
 def tables(lab: Lab) -> dict[str, pd.DataFrame]:
@@ -218,26 +218,28 @@ def train_step(plan: Plan, device: torch.device) -> tuple[Row, Row]:
     stock = _stock(config.model).to(device)
     adam = torch.optim.Adam(stock.parameters(), 1e-4)
 
+    our_rows, their_rows = (batch_order(examples, r, 0) for r in (recipe, _plain(recipe, 0)))
+
     def ours() -> None:
-        for rows in islice(batch_order(examples, recipe, 0), plan.batches):
-            trainer.step(*examples.take(rows))
+        trainer.step(*examples.take(next(our_rows)))
 
     def theirs() -> None:
-        for rows in islice(batch_order(examples, _plain(recipe, 0), 0), plan.batches):
-            baseline.train_step(stock, adam, *examples.take(rows), recipe)
+        baseline.train_step(stock, adam, *examples.take(next(their_rows)), recipe)
 
-    theirs_s, ours_s = _race([theirs, ours], plan.rounds, device)
+    theirs_s, ours_s = _race([theirs, ours], plan.steps, device)
+    counted = min(plan.steps, POOL)
     with FlopCounterMode(display=False) as counter:
-        ours()
+        for rows in islice(batch_order(examples, recipe, 0), counted):
+            trainer.step(*examples.take(rows))
     matrix = torch.randn(1024, 1024, device=device)
-    (matmul_s,) = _race([lambda: matrix @ matrix], 5 * plan.rounds, device)
-    achieved, peak = counter.get_total_flops() / ours_s, 2 * 1024**3 / matmul_s
+    (matmul_s,) = _race([lambda: matrix @ matrix], counted, device)
+    achieved, peak = counter.get_total_flops() / counted / ours_s, 2 * 1024**3 / matmul_s
     flops = {"step_gflops": achieved / 1e9, "matmul_gflops": peak / 1e9, "share": achieved / peak}
-    return _case("train_step", "cpu", theirs_s / plan.batches, ours_s / plan.batches), flops
+    return _case("train_step", "cpu", theirs_s, ours_s), flops
 
 
 def gpu_train_step(device: torch.device) -> Row:
-    row, _ = train_step(Plan(PAPER, batches=16, rounds=3), device)
+    row, _ = train_step(Plan(PAPER, steps=64), device)
     return row | {"case": "gpu_train_step", "device": torch.cuda.get_device_name(device)}
 
 
@@ -250,7 +252,7 @@ def inference(plan: Plan) -> Row:
         lambda: baseline.answer(stock, problems, steps),
         lambda: evaluation.solve(model, problems),
     ]
-    times = _race(sides, min(plan.rounds, 3), torch.device("cpu"), warm_up=False)
+    times = _race(sides, plan.rounds, torch.device("cpu"), warm_up=False)
     return _case("inference", "cpu", *times) | {"ours_accuracy": solved.correct.mean()}
 
 
@@ -288,7 +290,7 @@ def cost_of(size: int) -> list[Row]:
 def _race(
     sides: Sequence[Callable[[], object]], rounds: int, device: torch.device, warm_up: bool = True
 ) -> list[float]:
-    """Each side's median seconds, the sides taking turns."""
+    """Each side's mean seconds, the sides taking turns."""
     times: list[list[float]] = [[] for _ in sides]
     for _ in range(rounds + warm_up):
         for side, record in zip(sides, times, strict=True):
@@ -297,7 +299,7 @@ def _race(
             if device.type == "cuda":
                 torch.cuda.synchronize(device)
             record.append(time.perf_counter() - start)
-    return [statistics.median(record[warm_up:]) for record in times]
+    return [statistics.mean(record[warm_up:]) for record in times]
 
 
 def _case(case: str, device: str, baseline_s: float, ours_s: float) -> Row:
