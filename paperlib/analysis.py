@@ -107,12 +107,12 @@ def describe_halting(scored: pd.DataFrame, by: str, n_steps: int) -> str:
     groups = scored.groupby(by)
     steps, worst = groups.steps.mean(), groups.correct.mean().min()
     at_ceiling = (scored.steps == n_steps).groupby(scored[by]).mean().max()
-    name = {"n_equations": "equations", "depth": "levels of depth"}[by]
+    name = {"n_equations": "With {} equations", "depth": "At depths {}"}[by]
     text = (
-        f"With {_listed(steps.index)} {name}, Ponder halts after "
-        f"{_listed(f'{x:.2f}' for x in steps)} steps on average, a change of "
-        f"{steps.iloc[-1] - steps.iloc[0]:+.2f}. The lowest accuracy of a group is {worst:.3f}, "
-        f"and at most {at_ceiling:.0%} of a group runs to the last step, N = {n_steps}."
+        f"{name.format(_listed(steps.index))}, Ponder halts after "
+        f"{_listed(f'{x:.2f}' for x in steps)} steps on average. "
+        f"The lowest accuracy of a group is {worst:.3f}, and the largest share of a group that "
+        f"runs to the last step, N = {n_steps}, is {at_ceiling:.0%}."
     )
     if worst < 0.95:
         return f"{text} A model that fails this often says little about how it solves the task."

@@ -87,7 +87,9 @@ def group_curves(curves: pd.DataFrame, y: str = "accuracy") -> Figure:
         for size, group in curves[curves.depth == depth].groupby("n_equations"):
             ax.plot(group.step, group[y], color=shades[size - 1], label=size)
         ax.set(xlabel="Training step", title=f"Depth {depth}")
-        ax.legend(title="Equations", frameon=False)
+    figure.legend(
+        *axes[0].get_legend_handles_labels(), title="Equations", loc="outside right upper"
+    )
     axes[0].set_ylabel({"accuracy": "Validation accuracy", "steps": "Mean halting step"}[y])
     return figure
 
@@ -120,7 +122,7 @@ def distributions(problems: pd.DataFrame) -> Figure:
             x=column,
             hue="depth",
             multiple="stack",
-            palette="mako_r",
+            palette=sns.color_palette("mako_r", problems.depth.nunique()),
             linewidth=0,
             legend=ax is axes[-1],
             ax=ax,
