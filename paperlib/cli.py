@@ -48,7 +48,7 @@ def parser() -> argparse.ArgumentParser:
 
     text = "answer problems with a trained model"
     solve = commands.add_parser("solve", help=text, description=text)
-    solve.add_argument("problems", nargs="*", metavar="PROBLEM", help='such as "a=1, b=a+1, b=?"')
+    solve.add_argument("problems", nargs="*", metavar="PROBLEM", help='such as "a=40, b=a+12, b=?"')
     solve.add_argument("--file", help="UTF-8 text, one problem a line; - is standard input")
     solve.add_argument("--model", default="ponder", help="ponder, loop, vanilla or a run's folder")
     solve.add_argument("--json", action="store_true", help="print one JSON object a line")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from textwrap import dedent
 
 from IPython.display import Markdown
 
 
 def source(*functions: Callable[..., object]) -> Markdown:
     """The code that really runs, to set beside an equation."""
-    code = "\n\n".join(inspect.getsource(function) for function in functions)
+    code = "\n\n".join(dedent(inspect.getsource(function)) for function in functions)
     return Markdown(f"```python\n{code}```")
 
 

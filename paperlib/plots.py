@@ -82,13 +82,15 @@ def group_curves(curves: pd.DataFrame, y: str = "accuracy") -> Figure:
     """One run's curve: a panel for each depth, a line for each equation count."""
     depths = sorted(curves.depth.unique())
     figure, axes = panels(len(depths), 1.5 + 3 * len(depths), 3.2)
-    shades = sns.color_palette("mako_r", 4)
+    shades, lines = sns.color_palette("mako_r", 4), {}
     for ax, depth in zip(axes, depths, strict=True):
         for size, group in curves[curves.depth == depth].groupby("n_equations"):
-            ax.plot(group.step, group[y], color=shades[size - 1], label=size)
+            (lines[size],) = ax.plot(group.step, group[y], color=shades[size - 1], label=size)
         ax.set(xlabel="Training step", title=f"Depth {depth}")
     figure.legend(
-        *axes[0].get_legend_handles_labels(), title="Equations", loc="outside right upper"
+        handles=[lines[size] for size in sorted(lines)],
+        title="Equations",
+        loc="outside right upper",
     )
     axes[0].set_ylabel({"accuracy": "Validation accuracy", "steps": "Mean halting step"}[y])
     return figure

@@ -67,7 +67,7 @@ class Progress:
                     state["end"] or max(typical_steps(config), 1.3 * state["step"])
                 )
                 self.left[config] = work(config) * (1 - share)
-                now.append(f"{label(config)}: {state['accuracy']:.2f}")
+                now.append(f"{label(config)} at accuracy {state['accuracy']:.2f}")
         share, clock = 1 - sum(self.left.values()) / self.total, time.monotonic()
         text = f"{self.count - len(self.left)}/{self.count} runs"
         if 0.01 < share < 1:

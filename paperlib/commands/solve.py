@@ -35,7 +35,7 @@ def solve(texts: Sequence[str], file: str | None, model_name: str, as_json: bool
         if first:
             _answer(chain([first], problems), model_name, as_json)
         elif not refused:
-            raise ValueError('there is no problem to solve; give one such as "a=1, b=a+1, b=?"')
+            raise ValueError('there is no problem to solve; give one such as "a=40, b=a+12, b=?"')
     return 2 if refused else 0
 
 
