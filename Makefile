@@ -15,7 +15,7 @@ publish: $(READY)
 	$(BIN)/python -m paperlib.commands.publish
 
 test: $(READY)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(BIN)/python -m ruff check .
