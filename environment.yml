@@ -8,6 +8,7 @@ dependencies:
   - pytorch>=2.11
   - numpy>=2
   - pandas>=2.2
+  - scipy>=1.13
   - matplotlib-base>=3.9
   - seaborn-base>=0.13
   - jupyterlab>=4.2

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from paperlib.config import MODELS, TABLE1, setting_name
-from paperlib.store import Run
+from paperlib.effects import interval, slopes
+from paperlib.store import Run, model_name
 
 # Table 1 of Aoki et al. (2022), one run a cell. It leaves Vanilla on the last row blank.
 PAPER_TABLE1 = pd.DataFrame(
@@ -24,28 +25,27 @@ PAPER_TABLE1 = pd.DataFrame(
 GROUP = ["depth", "n_equations"]
 
 
-def validation_accuracy(run: Run) -> float:
-    return run.record["accuracy"]["validation"]
-
-
 def choose_beta(runs: Sequence[Run], tie: float) -> Run:
     """The most accurate run on validation data; of those within `tie`, the soonest to halt."""
-    best = max(map(validation_accuracy, runs))
-    tied = [run for run in runs if validation_accuracy(run) >= best - tie]
+    best = max(run.accuracy("validation") for run in runs)
+    tied = [run for run in runs if run.accuracy("validation") >= best - tie]
+    if len(tied) == 1:
+        return tied[0]
     return min(tied, key=lambda run: predictions([run], "validation").steps.mean())
 
 
-def _labels(run: Run) -> dict[str, object]:
+def labels(run: Run) -> dict[str, object]:
     config = run.config
     setting = setting_name(config.data.setting)
-    return {"setting": setting, "model": config.model.kind, "seed": config.seed}
+    return {"setting": setting, "model": model_name(config), "seed": config.seed}
 
 
 def predictions(runs: Sequence[Run], split: str) -> pd.DataFrame:
     """A row for each run and each problem of `split`: validation, test or fresh."""
-    tables = [
-        run.predictions[run.predictions.split == split].assign(**_labels(run)) for run in runs
-    ]
+    tables = []
+    for run in runs:
+        rows = run.predictions[run.predictions.split == split]
+        tables.append(rows.assign(at_ceiling=rows.steps == run.config.model.steps, **labels(run)))
     return pd.concat(tables, ignore_index=True)
 
 
@@ -55,15 +55,21 @@ def accuracies(runs: Sequence[Run]) -> pd.DataFrame:
     for run in runs:
         correct = run.predictions.query("split == 'test'").correct
         scores = {"accuracy": correct.mean(), "n_test": len(correct), "run": run.folder.name}
-        rows.append(_labels(run) | scores)
+        rows.append(labels(run) | scores)
     return pd.DataFrame(rows)
+
+
+def with_row_names(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of Table 1's runs under the paper's row names, which `smoke` would shrink."""
+    names = dict(zip(table.setting.unique(), PAPER_TABLE1.index, strict=True))
+    return table.assign(setting=table.setting.map(names))
 
 
 def effort(runs: Sequence[Run]) -> pd.DataFrame:
     """A row for each run: its validation accuracy, its steps, and what ended the constant rate."""
     return pd.DataFrame(
-        _labels(run)
-        | {"validation": validation_accuracy(run)}
+        labels(run)
+        | {"validation": run.accuracy("validation")}
         | {name: run.record[name] for name in ("steps", "stopped")}
         for run in runs
     )
@@ -71,7 +77,7 @@ def effort(runs: Sequence[Run]) -> pd.DataFrame:
 
 def curves(runs: Sequence[Run]) -> pd.DataFrame:
     """Every run's learning curve, by depth and equation count."""
-    return pd.concat([run.curve.assign(**_labels(run)) for run in runs], ignore_index=True)
+    return pd.concat([run.curve.assign(**labels(run)) for run in runs], ignore_index=True)
 
 
 def mean_curves(runs: Sequence[Run]) -> pd.DataFrame:
@@ -81,13 +87,14 @@ def mean_curves(runs: Sequence[Run]) -> pd.DataFrame:
 
 
 def by_group(scored: pd.DataFrame, within: Sequence[str] = ()) -> pd.DataFrame:
-    """Count, accuracy and mean steps for each depth and equation count."""
+    """For each depth and equation count: accuracy, mean steps and the share that runs to N."""
     groups = scored.sort_values(GROUP, kind="stable").groupby([*within, *GROUP], sort=False)
     return groups.agg(
         n=("correct", "size"),
         accuracy=("correct", "mean"),
         mean_step=("steps", "mean"),
         mean_expected_step=("expected_steps", "mean"),
+        at_ceiling=("at_ceiling", "mean"),
     ).reset_index()
 
 
@@ -105,14 +112,18 @@ def halting_histogram(scored: pd.DataFrame, n_steps: int) -> pd.DataFrame:
 def describe_halting(scored: pd.DataFrame, by: str, n_steps: int) -> str:
     """What the histograms of `scored`, split by the column `by`, do and do not show."""
     groups = scored.groupby(by)
-    steps, worst = groups.steps.mean(), groups.correct.mean().min()
-    at_ceiling = (scored.steps == n_steps).groupby(scored[by]).mean().max()
-    name = {"n_equations": "With {} equations", "depth": "At depths {}"}[by]
+    each = scored.groupby(["seed", by])[["correct", "at_ceiling"]].mean()
+    steps, worst, at_ceiling = groups.steps.mean(), each.correct.min(), each.at_ceiling.max()
+    name, unit = {
+        "n_equations": ("With {} equations", "added dummy"),
+        "depth": ("At depths {}", "level of depth"),
+    }[by]
     text = (
-        f"{name.format(_listed(steps.index))}, Ponder halts after "
-        f"{_listed(f'{x:.2f}' for x in steps)} steps on average. "
-        f"The lowest accuracy of a group is {worst:.3f}, and the largest share of a group that "
-        f"runs to the last step, N = {n_steps}, is {at_ceiling:.0%}."
+        f"{name.format(listed(steps.index))}, Ponder halts after "
+        f"{listed(f'{x:.2f}' for x in steps)} steps on average. "
+        f"That is {interval(slopes(scored, by))} steps per {unit}. "
+        f"On any seed, the lowest accuracy of a group is {worst:.3f}, and the largest share of a "
+        f"group that runs to the last step, N = {n_steps}, is {at_ceiling:.0%}."
     )
     if worst < 0.95:
         return f"{text} A model that fails this often says little about how it solves the task."
@@ -121,9 +132,9 @@ def describe_halting(scored: pd.DataFrame, by: str, n_steps: int) -> str:
     return text
 
 
-def _listed(items: Iterable[object]) -> str:
+def listed(items: Iterable[object]) -> str:
     *others, last = map(str, items)
-    return f"{', '.join(others)} and {last}"
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def beside_the_paper(scores: pd.DataFrame) -> pd.DataFrame:

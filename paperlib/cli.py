@@ -10,6 +10,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from paperlib.config import MODELS, PRESETS
+from paperlib.experiments import SHIPPED
 from paperlib.files import BadFile
 
 
@@ -50,7 +51,8 @@ def parser() -> argparse.ArgumentParser:
     solve = commands.add_parser("solve", help=text, description=text)
     solve.add_argument("problems", nargs="*", metavar="PROBLEM", help='such as "a=40, b=a+12, b=?"')
     solve.add_argument("--file", help="UTF-8 text, one problem a line; - is standard input")
-    solve.add_argument("--model", default="ponder", help="ponder, loop, vanilla or a run's folder")
+    text = f"{', '.join(SHIPPED)} or a run's folder (default: ponder)"
+    solve.add_argument("--model", default="ponder", help=text)
     solve.add_argument("--json", action="store_true", help="print one JSON object a line")
     return top
 

@@ -20,7 +20,7 @@ MAX_SEED = 2**31 - 1
 MODELS = ("vanilla", "loop", "ponder")
 PONDER_DECODERS = ("restart", "carry")
 
-Setting = tuple[int, int, int]  # problems of depth 1, 2 and 3, before the split
+Setting = tuple[int, ...]  # problems of depth 1, 2 and 3, before the split
 TABLE1: tuple[Setting, ...] = (
     (500, 0, 0),
     (1000, 0, 0),
@@ -29,9 +29,9 @@ TABLE1: tuple[Setting, ...] = (
     (1000, 15000, 5000),
 )
 FIGURES: Setting = (1000, 15000, 15000)
-SHIPPED = {"vanilla": TABLE1[-1], "loop": TABLE1[-1], "ponder": FIGURES}
 BETAS = (0.1, 0.01, 0.001)
-PUBLISHED_SEEDS = (0,)
+PUBLISHED_SEEDS = (0, 1, 2, 3, 4)
+STUDY_SEEDS = PUBLISHED_SEEDS[:3]  # of controls and studies
 TUNING_SEED = 100  # recipes and β are chosen on seeds from here up, never on published ones
 
 
@@ -92,6 +92,8 @@ class DataConfig:
     setting: Setting | None = None  # None: the pretraining sums
     max_constant: int = 199
     fresh: int = 0  # unseen problems to score for each depth and equation count
+    mixed: bool = False  # every kind of dummy, not only the paper's; `setting` may then go deeper
+    max_equations: int = MAX_EQUATIONS  # only mixed data may change it
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,7 @@ class Preset:
     model: ModelConfig
     pretraining: Recipe
     fine_tuning: Recipe
+    generalising: Recipe  # from the paper's task to every kind of dummy
     betas: tuple[float, ...]  # Ponder is trained with each; `analysis.choose_beta` picks one
     ponder_epochs: int | None = None  # replaces `max_epochs` for Ponder
     data: DataConfig = field(default_factory=DataConfig)
@@ -193,7 +196,15 @@ class Preset:
         return RunConfig(model, data, recipe, seed, parent=self.run(kind, None, seed, beta))
 
 
-PAPER = Preset("paper", ModelConfig(), Recipe(max_epochs=300), Recipe(max_epochs=5000), BETAS, 1000)
+PAPER = Preset(
+    "paper",
+    ModelConfig(),
+    Recipe(max_epochs=300),
+    Recipe(max_epochs=5000),
+    Recipe(max_epochs=1000, beta=0.03),
+    betas=BETAS,
+    ponder_epochs=1000,
+)
 
 _NARROW = ModelConfig(
     width=64,
@@ -229,6 +240,9 @@ LAPTOP = Preset(
     _NARROW,
     replace(_QUICK, batch_size=64, easy_steps=0, validate_every=50),
     _QUICK,
+    replace(
+        _QUICK, easy_steps=0, repeats=1, target=0.7, min_decay=2400, validate_every=200, beta=0.03
+    ),
     betas=(0.1,),  # the winner of BETA_SEARCH
     beta_tie=0.005,
 )
@@ -241,6 +255,7 @@ SMOKE = Preset(
     replace(_NARROW, width=16, feed_forward=16),
     replace(_TOKEN, easy_steps=0),
     _TOKEN,
+    replace(_TOKEN, easy_steps=0),
     betas=(0.01,),
     data=DataConfig(max_constant=19),
     fresh=10,

@@ -10,11 +10,13 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from paperlib import dummies
 from paperlib.config import MAX_EQUATIONS, MAX_PROBLEMS, VARIABLES, DataConfig, as_setting, check
 from paperlib.problems import Equation, Operand, Problem, as_problem
 
 TEST_SHARE = 0.2  # the paper's 8:2
 VALIDATION_SHARE = 0.1  # of the remaining 80%
+MIXED_SHARE = 0.025  # in place of both: mixed sets are large, and scoring takes time
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +35,13 @@ class Dataset:
         return f"Dataset({', '.join(f'{k}: {len(v):,}' for k, v in vars(self).items())})"
 
     @classmethod
-    def split(cls, problems: Iterable[Problem | str], seed: int = 0) -> Dataset:
+    def split(
+        cls,
+        problems: Iterable[Problem | str],
+        seed: int = 0,
+        test_share: float = TEST_SHARE,
+        validation_share: float = VALIDATION_SHARE,
+    ) -> Dataset:
         """Drop duplicates, split 8:2 within each depth, and take validation from the 80%."""
         by_depth = defaultdict(list)
         for problem in dict.fromkeys(map(as_problem, problems)):
@@ -41,8 +49,8 @@ class Dataset:
         train, validation, test = [], [], []
         for depth, group in sorted(by_depth.items()):
             random.Random(f"split {seed} {depth}").shuffle(group)
-            n_test = round(TEST_SHARE * len(group))
-            n_held = n_test + round(VALIDATION_SHARE * (len(group) - n_test))
+            n_test = round(test_share * len(group))
+            n_held = n_test + round(validation_share * (len(group) - n_test))
             test += group[:n_test]
             validation += group[n_test:n_held]
             train += group[n_held:]
@@ -70,6 +78,16 @@ def make_dataset(
     for depth, count in enumerate(as_setting(setting), start=1):
         problems += make_chains(count, depth, seed=seed, max_constant=max_constant)
     return Dataset.split(problems, seed)
+
+
+def make_mixed(config: DataConfig, seed: int = 0) -> Dataset:
+    """`config.setting` draws of each depth, with every kind of dummy. Duplicates are dropped."""
+    rng, problems = random.Random(f"mixed {seed}"), []
+    for depth, count in enumerate(config.setting or (), start=1):
+        sizes = range(depth, config.max_equations + 1)
+        for size in rng.choices(sizes, [n - depth + 1 for n in sizes], k=count):  # many dummies
+            problems.append(dummies.draw_mixed(rng, depth, size, config.max_constant))
+    return Dataset.split(problems, seed, MIXED_SHARE, MIXED_SHARE)
 
 
 def make_chains(
@@ -129,6 +147,8 @@ def build(config: DataConfig, seed: int) -> Dataset:
     """The data set that a run trains on."""
     if config.setting is None:
         return make_sums(seed, config.max_constant)
+    if config.mixed:
+        return make_mixed(config, seed)
     return make_dataset(config.setting, seed, config.max_constant)
 
 
@@ -150,7 +170,7 @@ def fresh_problems(config: DataConfig, seed: int) -> list[Problem]:
 
 def canonical(problem: Problem) -> tuple[int, ...]:
     """What is left of a chain when names, equation order and operand order are forgotten."""
-    constants = [x for e in problem.in_solving_order() for x in e.operands if isinstance(x, int)]
+    constants = [x for e in problem.in_solving_order() for x in e.constants]
     return (problem.depth, *constants)
 
 
@@ -165,12 +185,12 @@ def why_unfamiliar(problem: Problem, config: DataConfig) -> str | None:
         return "plain sums appear in pretraining only, and fine-tuning forgets them"
     if len(problem.question) > 1 or isinstance(problem.question[0], int):
         return "the question is not a single variable"
-    if problem.n_equations > MAX_EQUATIONS:
-        return f"it has more than {MAX_EQUATIONS} equations"
+    if problem.n_equations > config.max_equations:
+        return f"it has more than {config.max_equations} equations"
     if any(len(e.inputs) != len(e.operands) - 1 for e in problem.equations):
         return "an equation is neither a constant nor a variable plus a constant"
     used = [name for e in problem.equations for name in e.inputs]
-    if not len(used) == len(set(used)) == problem.n_equations - 1:
+    if not (config.mixed or len(used) == len(set(used)) == problem.n_equations - 1):
         return "its equations do not form a single chain"
     if problem.depth > len(config.setting) or not config.setting[problem.depth - 1]:
         return f"it has depth {problem.depth}"

@@ -26,14 +26,15 @@ def typical_steps(config: RunConfig) -> float:
         size = sum(setting) if setting else (config.data.max_constant + 1) ** 2
         steps = min(steps, recipe.max_epochs * 0.72 * size / recipe.batch_size)
     if recipe.optimiser == "muon":
-        usual = 350 if not setting or not setting[1] else 1700 if setting[2] else 750
+        usual = 350 if not setting or not any(setting[1:]) else 1700 if setting[2] else 750
         steps = min(steps, usual)
     return steps + max(recipe.min_decay, recipe.decay_share * steps)
 
 
 def work(config: RunConfig) -> float:
-    """A run's cost in arbitrary units: steps × characters a step, more for unshared layers."""
-    characters = config.recipe.batch_size * (27 if config.data.setting else 14)
+    """A run's cost in arbitrary units: steps × characters × passes, more for unshared layers."""
+    length = 38 if config.data.mixed else 27 if config.data.setting else 14
+    characters = config.recipe.batch_size * length * config.model.steps
     return typical_steps(config) * characters * (1.3 if config.model.kind == "vanilla" else 1)
 
 
@@ -51,7 +52,7 @@ def project(configs: Sequence[RunConfig], slots: Sequence[str]) -> float:
 
 
 def _seconds_per_unit(config: RunConfig, device: torch.device) -> float:
-    config = replace(config, data=replace(config.data, setting=(0, 1, 0)))
+    config = replace(config, data=replace(config.data, setting=(0, 1, 0), mixed=False))
     model = build_model(config.model).to(device)
     problems = data.make_chains(config.recipe.batch_size, depth=2, n_equations=3)
     examples = Examples(problems, config.model, device)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from paperlib import halting, tokens
 from paperlib.config import check
 from paperlib.data import why_unfamiliar
+from paperlib.experiments import GENERAL_DATA
 from paperlib.models import Input, Ponder, Transformer, config_of, device_of
 from paperlib.problems import Problem, as_problem
 
@@ -113,8 +114,14 @@ def caveat(model: nn.Module, problem: Problem) -> str | None:
     if tokens.respelt(problem, config_of(model).vocabulary) is None:
         return "no prediction: it has more variables than the model has letters"
     trained_on = getattr(model, "trained_on", None)
-    reason = why_unfamiliar(problem, trained_on) if trained_on else None
-    return reason and f"outside what the model was trained on: {reason}"
+    if not trained_on or not (reason := why_unfamiliar(problem, trained_on)):
+        return None
+    text = f"outside what the model was trained on: {reason}"
+    if trained_on.mixed:
+        return text
+    if why_unfamiliar(problem, GENERAL_DATA):
+        return f'{text}; the model "ponder-general" knows more, but not this either'
+    return f'{text}; try the model "ponder-general"'
 
 
 def _answers(

@@ -5,22 +5,19 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from copy import copy
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from paperlib import analysis, config, devices, files, locations, scheduling, store
-from paperlib.config import FIGURES, MODELS, PRESETS, TABLE1, RunConfig, Setting
+from paperlib.config import PRESETS, RunConfig, Setting
+from paperlib.experiments import CELLS, Cell
 from paperlib.store import Run
 
-Cell = tuple[str, Setting | None]  # a model and its data; None is pretraining
+Cells = str | Iterable[Cell | tuple[str, Setting | None]]  # a string is a key of `CELLS`
 
-CELLS: dict[str, list[Cell]] = {
-    "pretraining": [(kind, None) for kind in MODELS],
-    "table1": [(kind, setting) for setting in TABLE1 for kind in MODELS],
-    "figures": [("ponder", FIGURES)],
-}
 PARAMETERS = ("preset", "seeds", "out", "device", "workers", "scheduler")
 
 
@@ -64,27 +61,36 @@ class Lab:
         text = f"{self.preset.name} preset, {len(self.seeds)} seed{'s' * (len(self.seeds) > 1)}"
         return text + (": a code check that learns nothing" if self.name == "smoke" else "")
 
-    def candidates(self, cells: Iterable[Cell]) -> list[list[RunConfig]]:
+    def for_studies(self) -> Lab:
+        """This lab for controls and studies, which are published on fewer seeds."""
+        lab = copy(self)
+        lab.seeds = tuple(s for s in self.seeds if self.trains or s in config.STUDY_SEEDS)
+        if not lab.seeds:
+            raise ValueError(f"studies are published for seeds {list(config.STUDY_SEEDS)} only")
+        return lab
+
+    def candidates(self, cells: Cells) -> list[list[RunConfig]]:
         """For each cell and seed, its config; for Ponder, one for each of the preset's β."""
-        return [
-            [self.preset.run(kind, setting, seed, beta) for beta in betas]
-            for kind, setting in cells
-            for betas in [self.preset.betas if kind == "ponder" else [None]]
-            for seed in self.seeds
-        ]
-
-    def configs(self, cells: Iterable[Cell]) -> list[RunConfig]:
-        return [one for group in self.candidates(cells) for one in group]
-
-    def runs(self, cells: str | Sequence[Cell]) -> list[Run]:
-        """A run for each cell and seed, trained if need be. `cells` may be a key of `CELLS`."""
         if isinstance(cells, str):
             config.check_choice("experiment", cells, CELLS)
             cells = CELLS[cells]
-        found = {run.config: run for run in self.obtain(self.configs(cells))}
+        return [
+            [cell.config(self.preset, seed, beta) for beta in betas]
+            for cell in (Cell(*each) for each in cells)
+            for betas in [self.preset.betas if cell.kind == "ponder" else [None]]
+            for seed in self.seeds
+        ]
+
+    def configs(self, cells: Cells) -> list[RunConfig]:
+        return [one for group in self.candidates(cells) for one in group]
+
+    def runs(self, cells: Cells) -> list[Run]:
+        """A run for each cell and seed, trained if need be."""
+        groups = self.candidates(cells)
+        found = {run.config: run for run in self.obtain([one for g in groups for one in g])}
         return [
             analysis.choose_beta([found[one] for one in group], self.preset.beta_tie)
-            for group in self.candidates(cells)
+            for group in groups
         ]
 
     def obtain(self, configs: Sequence[RunConfig]) -> list[Run]:
@@ -96,20 +102,22 @@ class Lab:
     def save(
         self,
         name: str,
-        figure: Figure,
+        figure: Figure | None,
         table: pd.DataFrame,
         *,
         caption: str | None = None,
         **texts: str,
-    ) -> Figure:
+    ) -> Figure | None:
         """Caption `figure`; given a workspace, write `figures/<name>` as PNG, CSV and `texts`."""
-        figure.supxlabel(caption or self.caption, x=0.995, ha="right", fontsize=8, color="dimgrey")
+        if figure:
+            corner = caption or self.caption
+            figure.supxlabel(corner, x=0.995, ha="right", fontsize=8, color="dimgrey")
         if self.out:
             folder = self.out / "figures"
-            with files.replacing(folder / f"{name}.png") as file:
-                figure.savefig(file, format="png", dpi=130)
-            csv = table.to_csv(index=False, lineterminator="\n", float_format="%.6g")
-            for suffix, text in {"csv": csv, **texts}.items():
+            if figure:
+                with files.replacing(folder / f"{name}.png") as file:
+                    figure.savefig(file, format="png", dpi=130)
+            for suffix, text in {"csv": files.as_csv(table), **texts}.items():
                 files.write(folder / f"{name}.{suffix}", text)
         return figure
 

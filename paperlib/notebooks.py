@@ -14,16 +14,24 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 
 from paperlib import files, locations
-from paperlib.lab import CELLS, Cell
 
-# The notebooks of a default reproduction, and the runs that each draws on.
-PAPER_NOTEBOOKS: dict[str, list[Cell]] = {
+# The runs that each notebook draws on, as keys of `experiments.CELLS`.
+PAPER_NOTEBOOKS: dict[str, list[str]] = {  # a default reproduction
     "00_overview": [],
     "01_dataset": [],
-    "02_pretraining": CELLS["pretraining"],
-    "03_table1": CELLS["table1"],
-    "04_figure3": CELLS["figures"],
-    "05_figure4": CELLS["figures"],
+    "02_pretraining": ["pretraining"],
+    "03_table1": ["table1"],
+    "04_figure3": ["figures"],
+    "05_figure4": ["figures"],
+    "06_claims": ["table1", "figures"],
+}
+STUDY_NOTEBOOKS: dict[str, list[str]] = {
+    "07_controls": ["controls"],
+    "08_dummies": ["shipped"],
+    "09_length": ["general"],
+    "10_variables": ["ponders"],
+    "11_budget": ["budget"],
+    "12_playground": [],
 }
 
 
@@ -43,7 +51,10 @@ def available() -> dict[str, Path]:
 
 
 def select(only: Sequence[str] | None) -> list[str]:
-    """The notebooks that `only` names: as `03_table1`, `table1`, `03` or a path."""
+    """The notebooks that `only` names: as `03_table1`, `table1`, `03` or a path.
+
+    The verdicts come last, because they read what the studies have stored.
+    """
     if not only:
         return list(PAPER_NOTEBOOKS)
     spellings = {s: name for name in available() for s in (name, *name.split("_", 1))}
@@ -51,7 +62,7 @@ def select(only: Sequence[str] | None) -> list[str]:
     for name in wanted:
         if name not in spellings:
             raise ValueError(f"unknown notebook {name!r}; choose from {', '.join(available())}")
-    return sorted({spellings[name] for name in wanted})
+    return sorted({spellings[name] for name in wanted}, key=lambda n: (n == "06_claims", n))
 
 
 def execute(name: str, parameters: Mapping[str, object], folder: Path) -> Path:

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import io
+from itertools import product
+from typing import Any
 
+import numpy as np
 import pandas as pd
-import seaborn as sns
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import FancyBboxPatch
 from matplotlib.ticker import MaxNLocator
 
 from paperlib.analysis import PAPER_TABLE1
+from paperlib.claims import LEARNT
 from paperlib.config import MODELS
 
-COLOURS = dict(zip(MODELS, ("#0072B2", "#E69F00", "#009E73"), strict=True))  # Okabe and Ito
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9")  # Okabe and Ito
+COLOURS = dict(zip((*MODELS, "ponder-general"), PALETTE, strict=False))
 GREY = "#555555"
+AXES = {"n_equations": "Equations", "depth": "Depth"}
 
 
 class Picture(Figure):
@@ -27,35 +34,51 @@ class Picture(Figure):
 
 
 def panels(
-    count: int, width: float, height: float, sharey: bool = True
+    count: int, width: float, height: float, sharey: bool = True, rows: int = 1
 ) -> tuple[Figure, list[Axes]]:
     figure = Picture(figsize=(width, height), layout="constrained")
-    axes = list(figure.subplots(1, count, sharey=sharey, squeeze=False)[0])
-    sns.despine(figure)
+    axes = list(figure.subplots(rows, count, sharey=sharey, squeeze=False).flat)
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
     return figure, axes
 
 
+def shades_of(count: int) -> list[np.ndarray]:
+    """Light to dark, for things that have an order."""
+    return list(colormaps["viridis_r"](np.linspace(0.2, 0.95, count)))
+
+
+def seed_lines(ax: Axes, table: pd.DataFrame, x: str, y: str, **style: Any) -> Line2D:
+    """The mean of `y` against `x` as a marked line, over a thin one for each seed."""
+    each = table.groupby([x, "seed"], sort=False)[y].mean().unstack(sort=False)
+    (line,) = ax.plot(each.mean(axis=1), **{"marker": "o", "markersize": 4} | style)
+    ax.plot(each, color=line.get_color(), linewidth=0.6, alpha=0.5)
+    return line
+
+
 def table1(scores: pd.DataFrame) -> Figure:
-    """A bar for our mean, a dot for each seed, and a diamond for the paper's value."""
-    figure, (ax,) = panels(1, 9, 3.8)
+    """Our mean and standard deviation, a dot for each seed, and a diamond for the paper's value."""
+    figure, (whole, top) = panels(1, 9, 5.6, sharey=False, rows=2)
     settings = list(scores.setting.unique())
     for offset, model in zip((-0.27, 0, 0.27), MODELS, strict=True):
         runs = scores[scores.model == model]
         x = pd.Series([i + offset for i in range(len(settings))], settings)
-        means = runs.groupby("setting").accuracy.mean()[settings]
-        ax.bar(x, means, 0.25, color=COLOURS[model], label=model.title())
-        ours = ax.scatter(x[runs.setting] - 0.04, runs.accuracy, s=12, c="black", zorder=3)
+        ours = runs.groupby("setting").accuracy.agg(["mean", "std"]).loc[settings]
+        dots = x[runs.setting] + 0.16 * (runs.seed.rank(pct=True).to_numpy() - 0.5)
         paper = PAPER_TABLE1[model].reindex(settings)
-        theirs = ax.scatter(
-            x + 0.04, paper, s=30, c="white", marker="D", edgecolors="black", zorder=3
-        )
-    ours.set_label("each seed")
-    theirs.set_label("the paper")
-    ax.set_xticks(range(len(settings)), settings)
-    ax.set(
-        xlabel="Problems of depth 1/2/3", ylabel="Test accuracy", ylim=(0, 1.04), title="Table 1"
-    )
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        for ax in (whole, top):
+            ax.bar(x, ours["mean"], 0.25, color=COLOURS[model], label=model.title())
+            spread = ax.errorbar(x, ours["mean"], ours["std"], fmt="none", c=GREY, capsize=3)
+            seeds = ax.scatter(dots, runs.accuracy, s=8, c="black", zorder=4)
+            theirs = ax.scatter(x, paper, s=30, c="white", marker="D", edgecolors="black", zorder=3)
+    handles = [*whole.get_legend_handles_labels()[0], spread, seeds, theirs]
+    names = [*map(str.title, MODELS), "± 1 s.d.", "each seed", "the paper"]
+    figure.legend(handles, names, loc="outside right upper", frameon=False)
+    whole.set(ylim=(0, 1.04), title="Table 1")
+    top.set(ylim=(0.9, 1.005), title="The same, from 0.9 up", xlabel="Problems of depth 1/2/3")
+    for ax in (whole, top):
+        ax.set_xticks(range(len(settings)), settings)
+        ax.set_ylabel("Test accuracy")
     return figure
 
 
@@ -79,13 +102,13 @@ def learning_curves(curves: pd.DataFrame, y: str = "accuracy") -> Figure:
 
 
 def group_curves(curves: pd.DataFrame, y: str = "accuracy") -> Figure:
-    """One run's curve: a panel for each depth, a line for each equation count."""
+    """A panel for each depth, a colour for each equation count, a line for each seed."""
     depths = sorted(curves.depth.unique())
     figure, axes = panels(len(depths), 1.5 + 3 * len(depths), 3.2)
-    shades, lines = sns.color_palette("mako_r", 4), {}
+    shades, lines = shades_of(curves.n_equations.max()), {}
     for ax, depth in zip(axes, depths, strict=True):
-        for size, group in curves[curves.depth == depth].groupby("n_equations"):
-            (lines[size],) = ax.plot(group.step, group[y], color=shades[size - 1], label=size)
+        for (size, _), run in curves[curves.depth == depth].groupby(["n_equations", "seed"]):
+            (lines[size],) = ax.plot(run.step, run[y], c=shades[size - 1], label=size, lw=1)
         ax.set(xlabel="Training step", title=f"Depth {depth}")
     figure.legend(
         handles=[lines[size] for size in sorted(lines)],
@@ -97,8 +120,15 @@ def group_curves(curves: pd.DataFrame, y: str = "accuracy") -> Figure:
 
 
 def halting(histogram: pd.DataFrame, by: str, title: str) -> Figure:
-    """A histogram of halting steps for each value of `by`; with several seeds, a dot for each."""
-    figure, axes = panels(histogram[by].nunique(), 9, 3.3)
+    """A histogram of halting steps for each value of `by`, and each seed's mean step."""
+    figure, (*axes, means) = panels(histogram[by].nunique() + 1, 11.5, 3.3, sharey=False)
+    means.set_prop_cycle(color=PALETTE)
+    for seed, run in histogram.groupby("seed"):
+        mean_step = (run.step * run.share).groupby(run[by]).sum()
+        means.plot(mean_step, "o-", markersize=4, linewidth=1, label=f"seed {seed}")
+    means.set(xlabel=AXES[by], xticks=histogram[by].unique(), ylabel="Mean halting step")
+    means.set_ylim(1, histogram.step.max() + 0.1)
+    means.legend(frameon=False, fontsize=8, ncols=2)
     for ax, (value, group) in zip(axes, histogram.groupby(by), strict=True):
         shares = group.groupby("step").share.mean()
         ax.bar(shares.index, shares, color=COLOURS["ponder"])
@@ -113,8 +143,51 @@ def halting(histogram: pd.DataFrame, by: str, title: str) -> Figure:
     return figure
 
 
+def halting_controls(groups: pd.DataFrame) -> Figure:
+    """Figures 3 and 4 as mean steps, a column for each control. `groups` has a row a seed."""
+    controls = list(groups.control.unique())
+    figure, axes = panels(len(controls), 9, 5.5, rows=2)
+    views = [("n_equations", "depth == 2", "Figure 3"), ("depth", "n_equations == 4", "Figure 4")]
+    for ax, ((x, query, title), control) in zip(axes, product(views, controls), strict=True):
+        rows = groups[groups.control == control].query(query)
+        seed_lines(ax, rows, x, "mean_step", color=COLOURS["ponder"])
+        failing = rows[rows.accuracy < LEARNT]
+        crosses = ax.scatter(failing[x], failing.mean_step, marker="x", c="black", zorder=3)
+        ceiling = ax.axhline(rows.n_steps.max(), color=GREY, linestyle=":")
+        ax.set(xlabel=AXES[x], xticks=rows[x].unique(), title=f"{title}, {control}")
+    for ax in axes[:: len(controls)]:
+        ax.set_ylabel("Mean halting step")
+    axes[0].legend([ceiling, crosses], ["N", f"accuracy under {LEARNT}"], frameon=False)
+    return figure
+
+
+def controls(scores: pd.DataFrame, title: str) -> Figure:
+    """Loop's accuracy under each control: a bar for the mean, a dot for each seed."""
+    figure, (ax,) = panels(1, 7, 1.3 + 0.5 * scores.control.nunique())
+    means = scores.groupby("control", sort=False).accuracy.mean()
+    ax.barh(means.index, means, color=COLOURS["loop"])
+    ax.scatter(scores.accuracy, scores.control, s=12, c="black", zorder=3)
+    ax.set(xlabel="Test accuracy", xlim=(0, 1.02), title=title)
+    ax.invert_yaxis()
+    return figure
+
+
+def intervals(tables: dict[str, tuple[pd.DataFrame, float]]) -> Figure:
+    """A panel for each axis label: its rows' means and intervals, and a band of ± its margin."""
+    rows = max(len(table) for table, _ in tables.values())
+    figure, axes = panels(len(tables), 5.5 * len(tables), 1.2 + 0.27 * rows, sharey=False)
+    for ax, (label, (table, margin)) in zip(axes, tables.items(), strict=True):
+        ax.axvspan(-margin, margin, color=GREY, alpha=0.15, linewidth=0)
+        ax.axvline(0, color=GREY, linewidth=0.8)
+        ax.errorbar(table["mean"], table.effect, xerr=table.high - table["mean"], fmt="o", c="k")
+        ax.set(xlabel=f"{label}, with 95% interval", ylim=(len(table) - 0.5, -0.5))
+    return figure
+
+
 def distributions(problems: pd.DataFrame) -> Figure:
     """Equation counts, input lengths and answers, by depth."""
+    import seaborn as sns  # slow to import, and only this figure needs it
+
     figure, axes = panels(3, 10, 3.2, sharey=False)
     columns = {"n_equations": "Equations", "length": "Input length in tokens", "answer": "Answer"}
     for ax, (column, label) in zip(axes, columns.items(), strict=True):
@@ -124,7 +197,7 @@ def distributions(problems: pd.DataFrame) -> Figure:
             x=column,
             hue="depth",
             multiple="stack",
-            palette=sns.color_palette("mako_r", problems.depth.nunique()),
+            palette=shades_of(problems.depth.nunique()),
             linewidth=0,
             legend=ax is axes[-1],
             ax=ax,

@@ -32,6 +32,10 @@ class Equation:
         """The variables on the right-hand side."""
         return [x for x in self.operands if isinstance(x, str)]
 
+    @property
+    def constants(self) -> list[int]:
+        return [x for x in self.operands if isinstance(x, int)]
+
 
 @dataclass(frozen=True, slots=True)
 class Problem:

@@ -28,7 +28,7 @@ def post(scratch: Path, history: History) -> None:
 
 
 def label(config: RunConfig) -> str:
-    return f"{config.model.kind} {setting_name(config.data.setting)} seed {config.seed}"
+    return f"{store.model_name(config)} {setting_name(config.data.setting)} seed {config.seed}"
 
 
 def duration(seconds: float) -> str:
@@ -50,10 +50,9 @@ class Progress:
     def finished(self, config: RunConfig, outcome: store.Run | str) -> None:
         del self.left[config]
         if isinstance(outcome, store.Run):
-            record = outcome.record
             outcome = (
-                f"validation accuracy {record['accuracy']['validation']:.3f} after "
-                f"{record['steps']:,} steps, {duration(record['seconds'])}"
+                f"validation accuracy {outcome.accuracy('validation'):.3f} after "
+                f"{outcome.record['steps']:,} steps, {duration(outcome.record['seconds'])}"
             )
         done = self.count - len(self.left)
         self.bar.write(f"[{done}/{self.count}] {label(config)}: {outcome}", file=sys.stderr)

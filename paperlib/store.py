@@ -15,7 +15,8 @@ import pandas as pd
 import safetensors.torch
 
 from paperlib import locations
-from paperlib.config import SHIPPED, DataConfig, ModelConfig, Recipe, RunConfig
+from paperlib.config import DataConfig, ModelConfig, Recipe, RunConfig
+from paperlib.experiments import SHIPPED
 from paperlib.files import reading
 from paperlib.models import Transformer, build_model
 
@@ -46,10 +47,15 @@ def _changed(part: Any) -> dict[str, Any]:
     }
 
 
+def model_name(config: RunConfig) -> str:
+    """Such as "loop", or "ponder-general" for a Ponder trained on every kind of dummy."""
+    return config.model.kind + "-general" * config.data.mixed
+
+
 def name(config: RunConfig) -> str:
     """The run's folder, such as `loop-1000-5000-0-seed0-1a2b3c4d5e`."""
     data = "-".join(map(str, config.data.setting or ["sums"]))
-    return f"{config.model.kind}-{data}-seed{config.seed}-{key(config)}"
+    return f"{model_name(config)}-{data}-seed{config.seed}-{key(config)}"
 
 
 def config_from(stored: dict[str, Any]) -> RunConfig:
@@ -121,6 +127,9 @@ class Run:
         if self.has_weights or self.folder.parent != locations.published() / "results":
             self.read(WEIGHTS)
 
+    def accuracy(self, split: str) -> float:
+        return self.record["accuracy"][split]
+
     @property
     def has_weights(self) -> bool:
         return (self.folder / WEIGHTS).exists()
@@ -160,12 +169,12 @@ def stored(results: Path) -> list[Run]:
 
 
 def load(model: str | Path) -> Transformer:
-    """A shipped model ("ponder", "loop" or "vanilla"), or the one in a run's folder."""
-    if isinstance(model, str) and (kind := model.strip().lower()) in SHIPPED:
-        pattern = f"{kind}-{'-'.join(map(str, SHIPPED[kind]))}-*/{WEIGHTS}"
-        for weights in (locations.published() / "results").glob(pattern):
-            return Run.open(weights.parent).model()
-        raise ValueError(f"the weights of {kind} are missing from this copy of paperlib")
+    """A shipped model ("ponder", "ponder-general", "loop" or "vanilla"), or a run's folder's."""
+    if isinstance(model, str) and (wanted := model.strip().lower().replace("_", "-")) in SHIPPED:
+        for weights in (locations.published() / "results").glob(f"*/{WEIGHTS}"):
+            if model_name((run := Run.open(weights.parent)).config) == wanted:
+                return run.model()
+        raise ValueError(f"the weights of {wanted} are missing from this copy of paperlib")
     if not isinstance(model, str | Path) or not Path(model).expanduser().is_dir():
         names = ", ".join(SHIPPED)
         raise ValueError(

@@ -9,15 +9,25 @@ import tempfile
 from pathlib import Path
 
 from paperlib import files, locations, notebooks, store
-from paperlib.analysis import validation_accuracy
-from paperlib.config import BETA_SEARCH, SHIPPED, RunConfig
-from paperlib.lab import CELLS, Lab
+from paperlib.config import BETA_SEARCH, RunConfig
+from paperlib.experiments import PAPER_CELLS, SHIPPED, STUDY_CELLS
+from paperlib.lab import Lab
 
 
 def published_configs() -> list[RunConfig]:
-    """Every cell on the published seeds, and the search that chose the preset's β."""
-    cells = [cell for group in CELLS.values() for cell in group]
-    return Lab().configs(cells) + list(BETA_SEARCH)
+    """Every cell on its published seeds, and the search that chose the preset's β."""
+    paper = [config for cells in PAPER_CELLS for config in Lab().configs(cells)]
+    studies = [config for cells in STUDY_CELLS for config in Lab().for_studies().configs(cells)]
+    return list(dict.fromkeys([*paper, *studies, *BETA_SEARCH]))
+
+
+def shipped_runs(results: Path) -> list[store.Run]:
+    """For each model that `load` offers, its best published seed on validation data."""
+    best = []
+    for cell in SHIPPED.values():
+        seeds = (store.find(config, results) for config in Lab().configs([cell]))
+        best.append(max(filter(None, seeds), key=lambda run: run.accuracy("validation")))
+    return best
 
 
 def publish_runs(results: Path) -> None:
@@ -26,9 +36,15 @@ def publish_runs(results: Path) -> None:
     missing = [config for config in configs if not store.find(config, results)]
     for run in laptop.obtain(missing):
         shutil.copytree(run.folder, results / run.folder.name)
-    if laptop.results.joinpath("studies").is_dir():  # measured by `make speed`
+    shipped = {run.config: run for run in shipped_runs(results)}
+    for run in laptop.obtain([config for config, run in shipped.items() if not run.has_weights]):
+        shutil.copytree(run.folder, results / run.folder.name, dirs_exist_ok=True)
+    if laptop.results.joinpath("studies").is_dir():
         shutil.copytree(laptop.results / "studies", results / "studies", dirs_exist_ok=True)
-    shipped = {max(Lab().runs([cell]), key=validation_accuracy).config for cell in SHIPPED.items()}
+    names = set(map(store.name, configs))
+    for table in results.glob("studies/*/*-seed*.csv"):
+        if table.stem not in names:
+            table.unlink()
     for run in store.stored(results):
         if run.config not in configs:
             shutil.rmtree(run.folder)

@@ -17,13 +17,17 @@ from paperlib.progress import duration
 def reproduce(lab: Lab, only: Sequence[str] | None = None, dry_run: bool = False) -> None:
     """Train for all the notebooks together, which keeps every worker busy, then execute them."""
     names = notebooks.select(only)
-    configs = lab.configs(
-        cell for name in names for cell in notebooks.PAPER_NOTEBOOKS.get(name, [])
-    )
+    configs = []
+    for name in names:
+        for cells in notebooks.PAPER_NOTEBOOKS.get(name, []):
+            configs += lab.configs(cells)
+        for cells in notebooks.STUDY_NOTEBOOKS.get(name, []):
+            configs += lab.for_studies().configs(cells)
     todo = scheduling.pending(configs, lab.results)
     plan = _plan(lab, todo)
-    if lab.trains and (studies := [n for n in names if n not in notebooks.PAPER_NOTEBOOKS]):
-        plan = f"{plan if todo else ''} {', '.join(studies)} will run its own experiments.".strip()
+    planned = notebooks.PAPER_NOTEBOOKS | notebooks.STUDY_NOTEBOOKS
+    if lab.trains and (others := [name for name in names if name not in planned]):
+        plan = f"{plan if todo else ''} {', '.join(others)} will run its own experiments.".strip()
     if dry_run:
         print(*map(store.name, todo), plan, sep="\n")
         return
@@ -49,10 +53,10 @@ def run(lab: Lab, kind: str, setting: str) -> None:
     check_setting(lab.preset.run(kind, counts).data)
     (result,) = lab.runs([(kind, counts)])
     found = (store.find(LAPTOP.run(kind, counts, s), Lab().results) for s in PUBLISHED_SEEDS)
-    ours = [f"{one.record['accuracy']['test']:.4f}" for one in found if one]
+    ours = [f"{one.accuracy('test'):.4f}" for one in found if one]
     theirs = analysis.PAPER_TABLE1[kind].get(setting_name(counts))
     rows = {
-        f"this run ({lab.caption})": f"{result.record['accuracy']['test']:.4f}",
+        f"this run ({lab.caption})": f"{result.accuracy('test'):.4f}",
         "published (laptop preset)": ", ".join(ours) or "not run",
         "the paper": "not reported" if pd.isna(theirs) else f"{theirs:.4f}",
     }

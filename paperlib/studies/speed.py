@@ -67,8 +67,7 @@ def tables(lab: Lab) -> dict[str, pd.DataFrame]:
     if lab.trains:
         measured = measure(SMOKE_PLAN if lab.name == "smoke" else Plan(), lab.device, lab.workers)
         for name, rows in measured.items():
-            text = pd.DataFrame(rows).to_csv(index=False, lineterminator="\n", float_format="%.6g")
-            files.write(folder / f"{name}.csv", text)
+            files.write(folder / f"{name}.csv", files.as_csv(pd.DataFrame(rows)))
     found = {}
     for name in TABLES:
         with files.reading(path := folder / f"{name}.csv"):
@@ -143,7 +142,7 @@ def seeds_to_goal(plan: Plan, seeds: Sequence[int], workers: int) -> list[Row]:
             "steps": run.record["steps"],
             "held": run.record["held"],
             "stopped": run.record["stopped"],
-            "validation": run.record["accuracy"]["validation"],
+            "validation": run.accuracy("validation"),
             "run": run.folder.name,
         }
         for parent, run in zip(done[: len(parents)], done[len(parents) :], strict=True)

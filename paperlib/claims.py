@@ -1,0 +1,216 @@
+"""The verdict on each of the paper's claims. Every rule and threshold is here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import combinations
+
+import pandas as pd
+
+from paperlib import effects
+from paperlib.analysis import GROUP, listed
+from paperlib.config import MODELS
+from paperlib.effects import Interval
+
+HOLDS, FAILS, INCONCLUSIVE, NOT_RUN = "holds", "does not hold", "inconclusive", "not run"
+
+ACCURACY_MARGIN = 0.02  # "no difference" needs an interval inside ± this ...
+STEP_MARGIN = 0.25  # ... or this many steps for each added level, dummy or link
+LEARNT = 0.95  # accuracy
+MIN_SEEDS = 5  # for "learnt", which takes four seeds in five
+CEILING = 0.5  # share of a group that halts at step N
+SHARE_MARGIN = 0.1  # "no difference" in a probe's accuracy, or in answers found after a swap
+MUST_SUCCEED = 0.5  # what both must reach for the asked variable; a probe's chance level is 0.1
+FEW_STEPS = 2  # after a swap
+
+Judged = tuple[str, str]  # a verdict and our evidence
+
+# Each claim in our words, and what the paper offers for it.
+CLAIMS = {
+    "C1": (
+        "The three models differ little in accuracy.",
+        "Table 1: gaps of 0.31, 0.06, 0.09, 0.09 and 0.00, row by row.",
+    ),
+    "C2": (
+        "5K problems are too few to learn depth 2; 15K are enough.",
+        "Table 1: 0.35–0.44 with 5K, 0.91–1.00 with 15K.",
+    ),
+    "C3": (
+        "Once depth 2 is learnt, 5K problems are enough for depth 3.",
+        "Table 1: 0.99 for Loop and Ponder on 1K/15K/5K.",
+    ),
+    "C4": ("Ponder takes more steps as dummies are added.", "Figure 3."),
+    "C5": ("At a fixed number of equations, its steps do not follow depth.", "Figure 4."),
+    "C6": (
+        "Its steps reflect the length of the chain in the context.",
+        "Its reading of Figures 3 and 4; no separate test.",
+    ),
+    "H1": ("It works out every variable, asked for or not.", "A hypothesis, left untested."),
+}
+
+
+def table(judged: dict[str, Judged]) -> pd.DataFrame:
+    """A row for each claim: claim, verdict, statement, paper, ours."""
+    rows = []
+    for claim, (statement, theirs) in CLAIMS.items():
+        verdict, ours = judged.get(claim, (NOT_RUN, "Its study is not in this workspace."))
+        rows.append((claim, verdict, statement, theirs, ours))
+    return pd.DataFrame(rows, columns=["claim", "verdict", "statement", "paper", "ours"])
+
+
+def summary(verdicts: pd.DataFrame, n_seeds: int) -> str:
+    """`table` in a sentence or two."""
+    groups = verdicts.groupby("verdict", sort=False).claim
+    text = " ".join(f"{verdict.capitalize()}: {listed(names)}." for verdict, names in groups)
+    if n_seeds == 1:
+        return f"{text} One seed gives no interval; run seeds 0–4 for verdicts."
+    return text + f' "Learnt" takes {MIN_SEEDS} seeds to judge.' * (n_seeds < MIN_SEEDS)
+
+
+def all_of(verdicts: Iterable[str]) -> str:
+    """A claim with several parts fails if one does, and holds if all do."""
+    found = set(verdicts)
+    return FAILS if FAILS in found else HOLDS if found == {HOLDS} else INCONCLUSIVE
+
+
+def no_difference(difference: Interval, margin: float) -> str:
+    if difference.within(margin):
+        return HOLDS
+    return FAILS if difference.excludes_zero else INCONCLUSIVE
+
+
+def rises(difference: Interval, margin: float) -> str:
+    if difference.low > 0:
+        return HOLDS
+    return FAILS if difference.high < 0 or difference.within(margin) else INCONCLUSIVE
+
+
+def learnt(accuracies: pd.Series) -> bool | None:
+    """True on at least four seeds in five, False on at most one, and otherwise None."""
+    passed, seeds = int((accuracies >= LEARNT).sum()), len(accuracies)
+    if seeds < MIN_SEEDS or seeds < 5 * passed < 4 * seeds:
+        return None
+    return 5 * passed >= 4 * seeds
+
+
+def halting_verdict(slope: Interval, groups: pd.DataFrame, claim_is_rise: bool) -> Judged:
+    """The verdict on `slope`, and a sentence if something overrules the interval.
+
+    `groups` has the accuracy and the share at the ceiling of each seed's groups. The worst counts.
+    """
+    verdict = (rises if claim_is_rise else no_difference)(slope, STEP_MARGIN)
+    rests_on_flatness = slope.within(STEP_MARGIN) and not (claim_is_rise and slope.excludes_zero)
+    if groups.accuracy.min() < LEARNT:
+        return INCONCLUSIVE, f" One group's accuracy is only {groups.accuracy.min():.3f}."
+    if rests_on_flatness and groups.at_ceiling.max() > CEILING:
+        return INCONCLUSIVE, f" {groups.at_ceiling.max():.0%} of one group is at the ceiling."
+    return verdict, ""
+
+
+def model_gaps(test: pd.DataFrame) -> pd.DataFrame:
+    """For each row of Table 1 and pair of models: their gap in accuracy, and C1's verdict on it."""
+    rows = []
+    for setting, row in test.groupby("setting", sort=False):
+        for first, second in combinations(MODELS, 2):
+            gap = effects.paired(row, "model", first, second, "correct")
+            pair = f"{first.title()} − {second.title()}"
+            rows.append((setting, pair, *gap, no_difference(gap, ACCURACY_MARGIN)))
+    return pd.DataFrame(rows, columns=["setting", "pair", *Interval._fields, "verdict"])
+
+
+def c1(test: pd.DataFrame) -> Judged:
+    gaps = model_gaps(test)
+    rows = gaps.groupby("setting", sort=False).verdict.agg(all_of)
+    widest = gaps.loc[gaps["mean"].abs().idxmax()]
+    parts = [f"{v} on {listed(row.index)}" for v, row in rows.groupby(rows, sort=False)]
+    gap = Interval(*widest[list(Interval._fields)])
+    ours = f"Row by row: {'; '.join(parts)}. Widest gap: {widest.pair}, {gap:+z.3f}."
+    return all_of(rows), ours
+
+
+def by_depth(test: pd.DataFrame, setting: str, depth: int) -> pd.DataFrame:
+    """Test accuracy at one depth: a row for each seed, a column for each model."""
+    rows = test[(test.setting == setting) & (test.depth == depth)]
+    return rows.groupby(["seed", "model"], sort=False).correct.mean().unstack(sort=False)
+
+
+def _expect(accuracies: pd.DataFrame, is_learnt: bool) -> list[str]:
+    verdicts = {is_learnt: HOLDS, not is_learnt: FAILS, None: INCONCLUSIVE}
+    return [verdicts[learnt(accuracies[model])] for model in accuracies]
+
+
+def _tally(accuracies: pd.DataFrame) -> str:
+    passed = int((accuracies >= LEARNT).to_numpy().sum())
+    return f"{passed} of {accuracies.size} runs (lowest {accuracies.min(axis=None):.3f})"
+
+
+def c2(test: pd.DataFrame) -> Judged:
+    few, many = by_depth(test, "1K/5K/0", 2), by_depth(test, "1K/15K/0", 2)
+    ours = f"Depth 2 reaches {LEARNT} in {_tally(few)} with 5K, and in {_tally(many)} with 15K."
+    return all_of(_expect(few, False) + _expect(many, True)), ours
+
+
+def c3(test: pd.DataFrame) -> Judged:
+    premise, deep = (by_depth(test, "1K/15K/5K", depth) for depth in (2, 3))
+    ours = f"On 1K/15K/5K, depth 3 reaches {LEARNT} in {_tally(deep)}."
+    if all_of(_expect(premise, True)) != HOLDS:
+        return INCONCLUSIVE, f"{ours} Depth 2 does in {_tally(premise)}."
+    return all_of(_expect(deep, True)), ours
+
+
+def c4(fresh: pd.DataFrame) -> Judged:
+    return _halting(fresh[fresh.depth == 2], "n_equations", "added dummy", claim_is_rise=True)
+
+
+def c5(fresh: pd.DataFrame) -> Judged:
+    return _halting(fresh[fresh.n_equations == 4], "depth", "level of depth", claim_is_rise=False)
+
+
+def _halting(scored: pd.DataFrame, x: str, unit: str, claim_is_rise: bool) -> Judged:
+    slope = effects.interval(effects.slopes(scored, x))
+    groups = scored.assign(accuracy=scored.correct).groupby(["seed", *GROUP])
+    verdict, why = halting_verdict(slope, groups[["accuracy", "at_ceiling"]].mean(), claim_is_rise)
+    return verdict, f"{slope} steps per {unit}.{why}"
+
+
+def c6(link: Interval, groups: pd.DataFrame) -> Judged:
+    """`link` is the effect of a longer chain among equally many, equally long dummies."""
+    verdict, why = halting_verdict(link, groups, claim_is_rise=True)
+    return verdict, f"ponder-general: {link} steps per link, at equal input length.{why}"
+
+
+def h1_parts(probes: pd.DataFrame, swaps: pd.DataFrame) -> pd.DataFrame:
+    """For each model and test: is a dummy variable as available as an asked one?
+
+    `probes` has each probe's best step. Position 1 needs no addition, and position 4 is never asked
+    of the paper's Ponder, so positions 2 and 3 count.
+    """
+    tests = {
+        "probe": probes[probes.position.isin([2, 3])].rename(columns={"accuracy": "share"}),
+        "swap": swaps[swaps.more_steps == FEW_STEPS].query("step > 1").assign(share=swaps.right),
+    }
+    rows = []
+    for test, scores in tests.items():
+        for model, runs in scores.groupby("model", sort=False):
+            means = runs.groupby(["seed", "case"]).share.mean().unstack()
+            gap = effects.interval(means.asked - means.dummy)
+            works = means.asked.min() >= MUST_SUCCEED
+            verdict = no_difference(gap, SHARE_MARGIN) if works else INCONCLUSIVE
+            rows.append((model, test, means.asked.mean(), means.dummy.mean(), *gap, verdict))
+    columns = ["model", "test", "asked", "dummy", *Interval._fields, "verdict"]
+    return pd.DataFrame(rows, columns=columns).sort_values(
+        "model", kind="stable", ignore_index=True
+    )
+
+
+def h1(parts: pd.DataFrame) -> Judged:
+    """The paper's hypothesis is about its own Ponder; the general model's verdict stands beside."""
+    verdicts, sentences = parts.groupby("model").verdict.agg(all_of), []
+    for model, tests in parts.groupby("model"):
+        probe, swap = (tests.set_index("test").loc[name] for name in ("probe", "swap"))
+        sentences.append(
+            f"For {model}, it {verdicts[model].replace(INCONCLUSIVE, 'is inconclusive')}: "
+            f"a probe reads {probe.dummy:.0%} of dummies and {probe.asked:.0%} of asked variables; "
+            f"{FEW_STEPS} steps after a swap, it answers {swap.dummy:.0%} and {swap.asked:.0%}."
+        )
+    return verdicts["ponder"], " ".join(sentences)

@@ -1,0 +1,85 @@
+"""Is the thinking well spent? Accuracy against the encoder steps that each halting rule uses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from paperlib import data, evaluation, halting, plots
+from paperlib.store import Run
+from paperlib.studies.tables import Study
+
+THRESHOLDS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.6, 0.7, 0.8, 0.9)
+BUDGET = 4  # mean steps: a third fewer than Loop's six
+ALLOWED_LOSS = 0.01  # of Loop's accuracy
+
+
+def stops(run: Run, logits: Tensor, right: Tensor) -> Iterator[tuple[str, float, Tensor]]:
+    """Each rule, its setting, and the step at which it halts each problem."""
+    for step in range(1, right.shape[1] + 1):
+        yield "fixed", step, halting.halting_step(logits, halting.fixed(step))
+    if run.config.model.kind == "ponder":
+        for threshold in THRESHOLDS:
+            yield (
+                "cumulative",
+                threshold,
+                halting.halting_step(logits, halting.cumulative(threshold)),
+            )
+        yield "sampled", 0, halting.halting_step(logits, halting.sampled(run.config.seed))
+        yield (
+            "oracle",
+            0,
+            torch.where(right.any(dim=1), right.int().argmax(dim=1) + 1, right.shape[1]),
+        )
+
+
+def measure(run: Run, count: int) -> pd.DataFrame:
+    """Every rule on the run's own validation and test problems, however many those are."""
+    model, dataset, rows = run.model(), data.build(run.config.data, run.config.seed), []
+    for split in ("validation", "test"):
+        problems = getattr(dataset, split)
+        steps = evaluation.trace(model, problems)
+        right = torch.tensor(steps.correct.to_numpy()).view(len(problems), -1)
+        logits = torch.tensor(steps["lambda"].to_numpy()).view_as(right).logit()
+        for rule, setting, halts in stops(run, logits, right):
+            accuracy = right.gather(1, halts[:, None] - 1).double().mean().item()
+            rows.append((split, rule, setting, halts.double().mean().item(), accuracy))
+    return pd.DataFrame(rows, columns=["split", "rule", "setting", "steps", "accuracy"])
+
+
+STUDY = Study("budget", "budget", measure)
+
+
+def chosen(table: pd.DataFrame) -> pd.DataFrame:
+    """For each seed, Ponder's most accurate rule within the budget on validation; then its test."""
+    ponder = table.query("model == 'ponder' and rule != 'oracle'")
+    allowed = ponder[(ponder.split == "validation") & (ponder.steps <= BUDGET)]
+    best = allowed.sort_values(["accuracy", "steps"], ascending=[False, True], kind="stable")
+    keys = best.drop_duplicates("seed").sort_values("seed")[["seed", "rule", "setting"]]
+    result = keys.merge(ponder[ponder.split == "test"]).drop(columns=["model", "split"])
+    loop = table.query("model == 'loop' and split == 'test'").sort_values("steps")
+    result["loop_accuracy"] = result.seed.map(loop.groupby("seed").accuracy.last())
+    close = result.loop_accuracy - result.accuracy < ALLOWED_LOSS
+    return result.assign(met=close & (result.steps <= BUDGET))
+
+
+def draw(test: pd.DataFrame) -> Figure:
+    """Means over seeds, in full and from 0.9 up."""
+    figure, axes = plots.panels(2, 11, 3.8, sharey=False)
+    means = test.groupby(["model", "rule", "setting"])[["steps", "accuracy"]].mean()
+    formats = {"cumulative": ".-", "fixed": "s--", "sampled": "^", "oracle": "*"}
+    for ax in axes:
+        for (model, rule), rows in means.groupby(["model", "rule"]):
+            style = {"color": plots.COLOURS[model], "label": f"{model.title()}, {rule}"}
+            size = {"oracle": 13, "fixed": 4}.get(rule, 7)
+            ax.plot(rows.steps, rows.accuracy, formats[rule], markersize=size, **style)
+        ax.axvline(BUDGET, color=plots.GREY, linestyle=":", label="a third fewer steps")
+        ax.set(xlabel="Mean encoder steps", ylabel="Test accuracy")
+    axes[1].set(ylim=(0.9, 1.002), xlim=(2.8, None), title="The same, from 0.9 up")
+    axes[0].set_title("1K/15K/15K")
+    axes[0].legend(frameon=False, loc="lower right")
+    return figure
