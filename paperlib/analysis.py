@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from paperlib.config import MODELS, TABLE1, setting_name
-from paperlib.effects import interval, slopes
 from paperlib.store import Run, model_name
 
 # Table 1 of Aoki et al. (2022), one run a cell. It leaves Vanilla on the last row blank.
@@ -107,29 +106,6 @@ def halting_histogram(scored: pd.DataFrame, n_steps: int) -> pd.DataFrame:
             share, accuracy = count / len(group), group.correct.mean()
             rows.append((seed, depth, size, step, count, share, len(group), accuracy))
     return pd.DataFrame(rows, columns=["seed", *GROUP, "step", "count", "share", "n", "accuracy"])
-
-
-def describe_halting(scored: pd.DataFrame, by: str, n_steps: int) -> str:
-    """What the histograms of `scored`, split by the column `by`, do and do not show."""
-    groups = scored.groupby(by)
-    each = scored.groupby(["seed", by])[["correct", "at_ceiling"]].mean()
-    steps, worst, at_ceiling = groups.steps.mean(), each.correct.min(), each.at_ceiling.max()
-    name, unit = {
-        "n_equations": ("With {} equations", "added dummy"),
-        "depth": ("At depths {}", "level of depth"),
-    }[by]
-    text = (
-        f"{name.format(listed(steps.index))}, Ponder halts after "
-        f"{listed(f'{x:.2f}' for x in steps)} steps on average. "
-        f"That is {interval(slopes(scored, by))} steps per {unit}. "
-        f"On any seed, the lowest accuracy of a group is {worst:.3f}, and the largest share of a "
-        f"group that runs to the last step, N = {n_steps}, is {at_ceiling:.0%}."
-    )
-    if worst < 0.95:
-        return f"{text} A model that fails this often says little about how it solves the task."
-    if at_ceiling > 0.5:
-        return f"{text} That ceiling can hide a larger difference."
-    return text
 
 
 def listed(items: Iterable[object]) -> str:

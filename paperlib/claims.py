@@ -101,9 +101,9 @@ def halting_verdict(slope: Interval, groups: pd.DataFrame, claim_is_rise: bool) 
     verdict = (rises if claim_is_rise else no_difference)(slope, STEP_MARGIN)
     rests_on_flatness = slope.within(STEP_MARGIN) and not (claim_is_rise and slope.excludes_zero)
     if groups.accuracy.min() < LEARNT:
-        return INCONCLUSIVE, f" One group's accuracy is only {groups.accuracy.min():.3f}."
+        return INCONCLUSIVE, f" On one seed, a group's accuracy is {groups.accuracy.min():.3f}."
     if rests_on_flatness and groups.at_ceiling.max() > CEILING:
-        return INCONCLUSIVE, f" {groups.at_ceiling.max():.0%} of one group is at the ceiling."
+        return INCONCLUSIVE, f" On one seed, {groups.at_ceiling.max():.0%} of a group runs to N."
     return verdict, ""
 
 
@@ -158,6 +158,29 @@ def c3(test: pd.DataFrame) -> Judged:
     return all_of(_expect(deep, True)), ours
 
 
+def describe_halting(scored: pd.DataFrame, by: str, n_steps: int) -> str:
+    """What the histograms of `scored`, split by the column `by`, do and do not show."""
+    groups = scored.groupby(by)
+    each = scored.groupby(["seed", by])[["correct", "at_ceiling"]].mean()
+    steps, worst, at_ceiling = groups.steps.mean(), each.correct.min(), each.at_ceiling.max()
+    name, unit = {
+        "n_equations": ("With {} equations", "added dummy"),
+        "depth": ("At depths {}", "level of depth"),
+    }[by]
+    text = (
+        f"{name.format(listed(steps.index))}, Ponder halts after "
+        f"{listed(f'{x:.2f}' for x in steps)} steps on average. "
+        f"That is {effects.interval(effects.slopes(scored, by))} steps per {unit}. "
+        f"On any seed, the lowest accuracy of a group is {worst:.3f}, and the largest share of a "
+        f"group that runs to the last step, N = {n_steps}, is {at_ceiling:.0%}."
+    )
+    if worst < LEARNT:
+        return f"{text} A model that fails this often says little about how it solves the task."
+    if at_ceiling > CEILING:
+        return f"{text} That ceiling can hide a larger difference."
+    return text
+
+
 def c4(fresh: pd.DataFrame) -> Judged:
     return _halting(fresh[fresh.depth == 2], "n_equations", "added dummy", claim_is_rise=True)
 
@@ -171,6 +194,11 @@ def _halting(scored: pd.DataFrame, x: str, unit: str, claim_is_rise: bool) -> Ju
     groups = scored.assign(accuracy=scored.correct).groupby(["seed", *GROUP])
     verdict, why = halting_verdict(slope, groups[["accuracy", "at_ceiling"]].mean(), claim_is_rise)
     return verdict, f"{slope} steps per {unit}.{why}"
+
+
+def of_the_paper(test: pd.DataFrame, fresh: pd.DataFrame) -> dict[str, Judged]:
+    """C1 to C5, from the predictions behind Table 1 and behind Figures 3 and 4."""
+    return {"C1": c1(test), "C2": c2(test), "C3": c3(test), "C4": c4(fresh), "C5": c5(fresh)}
 
 
 def c6(link: Interval, groups: pd.DataFrame) -> Judged:
@@ -194,8 +222,9 @@ def h1_parts(probes: pd.DataFrame, swaps: pd.DataFrame) -> pd.DataFrame:
         for model, runs in scores.groupby("model", sort=False):
             means = runs.groupby(["seed", "case"]).share.mean().unstack()
             gap = effects.interval(means.asked - means.dummy)
-            works = means.asked.min() >= MUST_SUCCEED
-            verdict = no_difference(gap, SHARE_MARGIN) if works else INCONCLUSIVE
+            verdict = HOLDS if gap.high < SHARE_MARGIN else FAILS if gap.low > 0 else INCONCLUSIVE
+            if means.asked.min() < MUST_SUCCEED:
+                verdict = INCONCLUSIVE
             rows.append((model, test, means.asked.mean(), means.dummy.mean(), *gap, verdict))
     columns = ["model", "test", "asked", "dummy", *Interval._fields, "verdict"]
     return pd.DataFrame(rows, columns=columns).sort_values(
@@ -205,12 +234,13 @@ def h1_parts(probes: pd.DataFrame, swaps: pd.DataFrame) -> pd.DataFrame:
 
 def h1(parts: pd.DataFrame) -> Judged:
     """The paper's hypothesis is about its own Ponder; the general model's verdict stands beside."""
-    verdicts, sentences = parts.groupby("model").verdict.agg(all_of), []
+    by_model, sentences = parts.groupby("model").verdict, []
+    verdicts = by_model.first().where(by_model.nunique() == 1, INCONCLUSIVE)  # the tests must agree
     for model, tests in parts.groupby("model"):
         probe, swap = (tests.set_index("test").loc[name] for name in ("probe", "swap"))
         sentences.append(
             f"For {model}, it {verdicts[model].replace(INCONCLUSIVE, 'is inconclusive')}: "
             f"a probe reads {probe.dummy:.0%} of dummies and {probe.asked:.0%} of asked variables; "
-            f"{FEW_STEPS} steps after a swap, it answers {swap.dummy:.0%} and {swap.asked:.0%}."
+            f"within {FEW_STEPS} steps of a swap it finds {swap.dummy:.0%} and {swap.asked:.0%}."
         )
     return verdicts["ponder"], " ".join(sentences)

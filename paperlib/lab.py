@@ -61,13 +61,16 @@ class Lab:
         text = f"{self.preset.name} preset, {len(self.seeds)} seed{'s' * (len(self.seeds) > 1)}"
         return text + (": a code check that learns nothing" if self.name == "smoke" else "")
 
+    def on_seeds(self, seeds: Iterable[int]) -> Lab:
+        lab = copy(self)
+        lab.seeds = tuple(seeds)
+        return lab
+
     def for_studies(self) -> Lab:
         """This lab for controls and studies, which are published on fewer seeds."""
-        lab = copy(self)
-        lab.seeds = tuple(s for s in self.seeds if self.trains or s in config.STUDY_SEEDS)
-        if not lab.seeds:
+        if not (seeds := [s for s in self.seeds if self.trains or s in config.STUDY_SEEDS]):
             raise ValueError(f"studies are published for seeds {list(config.STUDY_SEEDS)} only")
-        return lab
+        return self.on_seeds(seeds)
 
     def candidates(self, cells: Cells) -> list[list[RunConfig]]:
         """For each cell and seed, its config; for Ponder, one for each of the preset's β."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import pandas as pd
 
 from paperlib import data
-from paperlib.analysis import GROUP, labels
+from paperlib.analysis import GROUP, labels, listed
 from paperlib.problems import Problem, parse
 from paperlib.store import Run
 
@@ -74,3 +74,13 @@ def followed(scored: pd.DataFrame) -> pd.DataFrame:
     }
     groups = scored.assign(accuracy=scored.correct, **fits).groupby(["seed", *GROUP])
     return groups[["accuracy", *RULES]].mean().assign(n=groups.size()).reset_index()
+
+
+def describe(scored: pd.DataFrame) -> str:
+    """The end of a sentence: a model's accuracy, and which rules its mistakes fit."""
+    if scored.correct.all():
+        return "makes no mistake."
+    groups = followed(scored[~scored.correct])
+    shares = groups[list(RULES)].mul(groups.n, axis=0).sum() / groups.n.sum()
+    fits = (f'{share:.0%} fit "{rule}"' for rule, share in shares.nlargest(3).items())
+    return f"scores {scored.correct.mean():.3f} in all. Of its wrong answers, {listed(fits)}."

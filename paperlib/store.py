@@ -131,6 +131,11 @@ class Run:
         return self.record["accuracy"][split]
 
     @property
+    def table_name(self) -> str:
+        """For a study's table of this run. A run that is trained again may have other weights."""
+        return f"{self.folder.name}-{self.record['sha256'][WEIGHTS][:8]}.csv"
+
+    @property
     def has_weights(self) -> bool:
         return (self.folder / WEIGHTS).exists()
 

@@ -49,6 +49,11 @@ def decode(tokens: Tensor, vocabulary: str = VOCABULARY) -> list[int | None]:
     return numbers
 
 
+def spells(logits: Tensor, answers: Tensor) -> Tensor:
+    """Whether teacher-forced `logits` give each whole answer, as greedy decoding then would."""
+    return ((logits.argmax(dim=-1) == answers) | (answers == PAD)).all(dim=1)
+
+
 def respelt(problem: Problem, vocabulary: str) -> Problem | None:
     """`problem` in letters that the vocabulary has, or None if it has too few."""
     names = [equation.name for equation in problem.equations]

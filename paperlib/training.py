@@ -24,7 +24,7 @@ from paperlib.data import Dataset
 from paperlib.files import reading, replacing
 from paperlib.models import config_of
 from paperlib.optimisers import make_optimisers
-from paperlib.tokens import CLS, PAD
+from paperlib.tokens import CLS, PAD, spells
 
 CHECKPOINT_SECONDS = 30
 CURVE_COLUMNS = ["step", "seconds", "loss", "depth", "n_equations", "n", "accuracy", "steps"]
@@ -255,7 +255,7 @@ def score_groups(model: nn.Module, examples: Examples, limit: int | None) -> lis
             if halts is not None:
                 steps.append(halting.halting_step(halts, halting.cumulative()))
                 chosen = logits[torch.arange(len(chunk), device=logits.device), steps[-1] - 1]
-            right.append(((chosen.argmax(dim=-1) == answers) | (answers == PAD)).all(dim=1))
+            right.append(spells(chosen, answers))
         accuracy = round(int(torch.cat(right).sum()) / len(rows), 6)
         mean_step = round(int(torch.cat(steps).sum()) / len(rows), 4) if steps else None
         groups.append([depth, size, len(rows), accuracy, mean_step])

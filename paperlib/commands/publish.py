@@ -41,15 +41,15 @@ def publish_runs(results: Path) -> None:
         shutil.copytree(run.folder, results / run.folder.name, dirs_exist_ok=True)
     if laptop.results.joinpath("studies").is_dir():
         shutil.copytree(laptop.results / "studies", results / "studies", dirs_exist_ok=True)
-    names = set(map(store.name, configs))
-    for table in results.glob("studies/*/*-seed*.csv"):
-        if table.stem not in names:
-            table.unlink()
     for run in store.stored(results):
         if run.config not in configs:
             shutil.rmtree(run.folder)
         elif run.config not in shipped:
             (run.folder / store.WEIGHTS).unlink(missing_ok=True)
+    names = {run.table_name for run in store.stored(results)}
+    for table in results.glob("studies/*/*-seed*.csv"):
+        if table.name not in names:
+            table.unlink()
 
 
 def cleaned(executed: Path) -> str:
@@ -88,8 +88,10 @@ def main() -> None:
     root = locations.published()
     publish_runs(root / "results")
     with tempfile.TemporaryDirectory() as out:
-        for name, source in notebooks.available().items():
-            files.write(source, cleaned(notebooks.execute(name, {"out": out}, Path(out))))
+        sources = notebooks.available()
+        executed = [notebooks.execute(name, {"out": out}, Path(out)) for name in sources]
+        for source, path in zip(sources.values(), executed, strict=True):
+            files.write(source, cleaned(path))
         shutil.rmtree(root / "figures", ignore_errors=True)
         shutil.copytree(Path(out) / "figures", root / "figures")
     for page in (root / "README.md", *(root / "docs").glob("*.md")):

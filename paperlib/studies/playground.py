@@ -67,13 +67,12 @@ def attention(model: Transformer, text: str) -> Tensor:
     return torch.stack(found)
 
 
-def draw_attention(model: Transformer, problem: Problem, step: int) -> Figure:
-    """A panel for each head. Each row is a character, shaded by what it reads."""
+def draw_attention(model: Transformer, problem: Problem, step: int) -> Figure | str:
+    """A panel for each head, whose rows are shaded by what they read; or why there is none."""
     check("step", step, 1, model.config.steps)
     if (spelt := tokens.respelt(problem, model.config.vocabulary)) is None:
-        raise ValueError("the problem has more variables than the model has letters")
-    text = tokens.spell(spelt)
-    heads = attention(model, text)[step - 1]
+        return "The problem has more variables than the model has letters."
+    text, heads = tokens.spell(problem), attention(model, tokens.spell(spelt))[step - 1]
     figure, axes = plots.panels(2, 9, 2.2 * len(heads), sharey=False, rows=-(-len(heads) // 2))
     for i, (ax, weights) in enumerate(zip(axes, heads, strict=False)):
         image = ax.imshow(weights, cmap="Greys", vmin=0, vmax=1)

@@ -18,7 +18,7 @@ from paperlib.problems import Problem
 from paperlib.store import Run
 from paperlib.studies.tables import Study
 
-ROLES = {"asked": "#009E73", "needed": "#0072B2", "dummy": "#D55E00"}
+ROLES = {"asked": "black", "needed": plots.PALETTE[5], "dummy": plots.PALETTE[4]}
 CONTROLS = {"untrained model": ":", "shuffled labels": "--"}
 
 

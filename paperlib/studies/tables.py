@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,6 @@ import pandas as pd
 import torch
 
 from paperlib import files, store
-from paperlib.config import STUDY_SEEDS, RunConfig
 from paperlib.lab import Lab
 from paperlib.store import Run
 
@@ -21,15 +21,17 @@ class Study:
     cells: str  # a key of `experiments.CELLS`
     measure: Callable[[Run, int], pd.DataFrame]  # given the preset's number of problems a group
 
-    def path(self, lab: Lab, config: RunConfig) -> Path:
-        return lab.results / "studies" / self.name / f"{store.name(config)}.csv"
+    def path(self, lab: Lab, run: Run) -> Path:
+        return lab.results / "studies" / self.name / run.table_name
 
     def table(self, lab: Lab) -> pd.DataFrame:
         """Every run's rows, with `model` and `seed`. What is missing is trained and measured."""
         tables = []
         for run in lab.for_studies().runs(self.cells):
-            path = self.path(lab, run.config)
-            if lab.trains and not path.exists():
+            if not (path := self.path(lab, run)).exists():
+                if not lab.trains:
+                    raise ValueError(f"{path.name} of {self.name} is not published; use laptop")
+                print(f"Measuring {run.folder.name} for {self.name}", file=sys.stderr, flush=True)
                 files.write(path, files.as_csv(self.measured(run, lab.preset.fresh)))
             with files.reading(path):
                 rows = pd.read_csv(path)
@@ -48,12 +50,12 @@ class Study:
             torch.set_num_threads(threads)
         return rows.assign(rows=len(rows))
 
-    def is_stored(self, lab: Lab) -> bool:
-        """Whether `table` has nothing to train or measure."""
-        if not lab.trains:
-            return bool(set(lab.seeds) & set(STUDY_SEEDS))
-        return all(
-            all(store.find(one, lab.results) for one in group)
-            and any(self.path(lab, one).exists() for one in group)
-            for group in lab.candidates(self.cells)
-        )
+    def stored_seeds(self, lab: Lab) -> set[int]:
+        """The lab's seeds for which `table` has nothing to train or measure."""
+        found = set()
+        for seed in lab.seeds:
+            one = lab.on_seeds([seed])
+            trained = all(store.find(config, lab.results) for config in one.configs(self.cells))
+            if trained and all(self.path(lab, run).exists() for run in one.runs(self.cells)):
+                found.add(seed)
+        return found

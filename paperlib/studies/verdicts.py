@@ -21,11 +21,10 @@ def h1(lab: Lab) -> claims.Judged:
 
 
 def stored(lab: Lab) -> dict[str, claims.Judged]:
-    """The verdicts for which the workspace has every table. Nothing is trained or measured."""
+    """Each verdict on the seeds whose tables the workspace has. Nothing is trained or measured."""
     found = {}
-    if matched.STUDY.is_stored(lab):
-        found["C6"] = c6(lab)
-    if probe.STUDY.is_stored(lab) and swap.STUDY.is_stored(lab):
-        found["H1"] = h1(lab)
-    note = f" ({lab.for_studies().caption})" if found else ""
-    return {claim: (verdict, ours + note) for claim, (verdict, ours) in found.items()}
+    for claim, judge, studies in (("C6", c6, [matched]), ("H1", h1, [probe, swap])):
+        if seeds := set.intersection(*(study.STUDY.stored_seeds(lab) for study in studies)):
+            verdict, ours = judge(lab.on_seeds(sorted(seeds)))
+            found[claim] = verdict, f"{ours} ({len(seeds)} seed{'s' * (len(seeds) > 1)})"
+    return found
