@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import ceil
 from typing import NamedTuple
 
 from paperlib.config import FIGURES, MODELS, TABLE1, DataConfig, Preset, RunConfig, Setting
@@ -44,16 +45,15 @@ def small_constants(preset: Preset) -> Preset:
     return replace(preset, data=replace(preset.data, max_constant=preset.data.max_constant // 2))
 
 
-def unaided(preset: Preset) -> Preset:
-    """Meant to stall: the paper's positions, embeddings and sampling, and a third of the cap."""
-    model = replace(preset.model, positions="sinusoidal", reinject=False)
-    return _scaled_cap(uniform(replace(preset, model=model)), 1 / 3)
+def cut_short(preset: Preset) -> Preset:
+    """Meant to end on the plateau of shortcuts: uniform sampling, and a twentieth of the cap."""
+    return _scaled_cap(uniform(preset), 1 / 20)
 
 
 def _scaled_cap(preset: Preset, factor: float) -> Preset:
     recipe = preset.fine_tuning
-    epochs = recipe.max_epochs and round(factor * recipe.max_epochs)
-    recipe = replace(recipe, max_steps=round(factor * recipe.max_steps), max_epochs=epochs)
+    epochs = recipe.max_epochs and ceil(factor * recipe.max_epochs)
+    recipe = replace(recipe, max_steps=ceil(factor * recipe.max_steps), max_epochs=epochs)
     return replace(preset, fine_tuning=recipe)
 
 
@@ -81,7 +81,7 @@ CONTROLS = {
         "as published": Cell("loop", ROW3),
         "twice the cap": Cell("loop", ROW3, double_cap),
         "constants 0–99": Cell("loop", ROW3, small_constants),
-        "unaided": Cell("loop", ROW3, unaided),
+        "cut short": Cell("loop", ROW3, cut_short),
     },
     "depth3": {
         "1K/15K/5K": Cell("loop", TABLE1[4]),

@@ -51,7 +51,7 @@ def shades_of(count: int) -> list[np.ndarray]:
 def seed_lines(ax: Axes, table: pd.DataFrame, x: str, y: str, **style: Any) -> Line2D:
     """The mean of `y` against `x` as a marked line, over a thin one for each seed."""
     each = table.groupby([x, "seed"], sort=False)[y].mean().unstack(sort=False)
-    (line,) = ax.plot(each.mean(axis=1), **{"marker": "o", "markersize": 4} | style)
+    (line,) = ax.plot(each.mean(axis=1), markersize=4, marker=style.pop("marker", "o"), **style)
     ax.plot(each, color=line.get_color(), linewidth=0.6, alpha=0.5)
     return line
 
@@ -71,7 +71,7 @@ def table1(scores: pd.DataFrame) -> Figure:
             spread = ax.errorbar(x, ours["mean"], ours["std"], fmt="none", c=GREY, capsize=3)
             seeds = ax.scatter(dots, runs.accuracy, s=8, c="black", zorder=4)
             theirs = ax.scatter(x, paper, s=30, c="white", marker="D", edgecolors="black", zorder=3)
-    handles = [*whole.get_legend_handles_labels()[0], spread, seeds, theirs]
+    handles: list[Any] = [*whole.get_legend_handles_labels()[0], spread, seeds, theirs]
     names = [*map(str.title, MODELS), "± 1 s.d.", "each seed", "the paper"]
     figure.legend(handles, names, loc="outside right upper", frameon=False)
     whole.set(ylim=(0, 1.04), title="Table 1")

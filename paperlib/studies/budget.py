@@ -74,12 +74,12 @@ def draw(test: pd.DataFrame) -> Figure:
     formats = {"cumulative": ".-", "fixed": "s--", "sampled": "^", "oracle": "*"}
     for ax in axes:
         for (model, rule), rows in means.groupby(["model", "rule"]):
-            style = {"color": plots.COLOURS[model], "label": f"{model.title()}, {rule}"}
+            colour, label = plots.COLOURS[model], f"{model.title()}, {rule}"
             size = {"oracle": 13, "fixed": 4}.get(rule, 7)
-            ax.plot(rows.steps, rows.accuracy, formats[rule], markersize=size, **style)
+            ax.plot(rows.steps, rows.accuracy, formats[rule], ms=size, c=colour, label=label)
         ax.axvline(BUDGET, color=plots.GREY, linestyle=":", label="a third fewer steps")
         ax.set(xlabel="Mean encoder steps", ylabel="Test accuracy")
-    axes[1].set(ylim=(0.9, 1.002), xlim=(2.8, None), title="The same, from 0.9 up")
+    axes[1].set(ylim=(0.9, 1.002), xlim=(2.4, None), title="The same, from 0.9 up")
     axes[0].set_title("1K/15K/15K")
     axes[0].legend(frameon=False, loc="lower right")
     return figure

@@ -59,7 +59,7 @@ def draw(scores: pd.DataFrame) -> Figure:
             model: plots.seed_lines(ax, runs, "depth", "accuracy", color=plots.COLOURS[model])
             for model, runs in rows.groupby("model", sort=False)
         }
-        title = f"Dummies: {kind.replace('_', ' ')}"
+        title = f"Dummies:\n{kind.replace('_', ' ')}"
         ax.set(title=title, xlabel="Depth", xticks=rows.depth.unique(), ylim=(-0.03, 1.03))
     axes[0].set_ylabel("Accuracy")
     figure.legend(lines.values(), map(str.capitalize, lines), loc="outside right upper")

@@ -85,7 +85,7 @@ def draw(table: pd.DataFrame) -> Figure:
     """Halting step against input length, as dummies are added and as numbers grow."""
     figure, (added, grown) = plots.panels(2, 10, 3.6)
     drawn = table.query("depth == 2 and needed_digits == 0").groupby("kind", sort=False)
-    for (kind, rows), colour in zip(drawn, plots.PALETTE, strict=False):
+    for (kind, rows), colour in zip(drawn, plots.shades_of(len(drawn)), strict=True):
         plots.seed_lines(
             added, rows, "dummies", "steps", color=colour, label=kind.replace("_", " ")
         )

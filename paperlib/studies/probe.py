@@ -92,14 +92,14 @@ def best_step(table: pd.DataFrame) -> pd.DataFrame:
 def draw(table: pd.DataFrame) -> Figure:
     """A row for each model, a panel for each chain position."""
     models, lines = table.model.unique(), {}
-    figure, axes = plots.panels(MAX_EQUATIONS, 11, 0.6 + 2.4 * len(models), rows=len(models))
+    figure, axes = plots.panels(MAX_EQUATIONS, 11, 0.6 + 2.6 * len(models), rows=len(models))
     panels = table.sort_values("position").groupby(["model", "position"], sort=True)
     for ax, ((model, position), rows) in zip(axes, panels, strict=True):
         for case, probes in rows.sort_values("step").groupby("case"):
             style = {"color": ROLES.get(case, plots.GREY), "linestyle": CONTROLS.get(case, "-")}
             marker = "o" if case in ROLES else ""
             lines[case] = plots.seed_lines(ax, probes, "step", "accuracy", marker=marker, **style)
-        ax.set(title=f"{model}, position {position}", xlabel="Step", xticks=rows.step.unique())
+        ax.set(title=f"{model}\nposition {position}", xlabel="Step", xticks=rows.step.unique())
         ax.set(ylim=(0, 1.03), ylabel="Probe accuracy" if position == 1 else "")
     cases = [*ROLES, *CONTROLS]
     figure.legend([lines[c] for c in cases], cases, loc="outside right upper", frameon=False)

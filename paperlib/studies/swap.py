@@ -100,13 +100,13 @@ def steps_needed(table: pd.DataFrame) -> pd.DataFrame:
 def draw(table: pd.DataFrame) -> Figure:
     """A row for each model, a panel for each step of the swap."""
     models = table.model.nunique()
-    figure, axes = plots.panels(len(SWAP_STEPS), 11, 0.6 + 2.4 * models, rows=models)
+    figure, axes = plots.panels(len(SWAP_STEPS), 11, 0.6 + 2.6 * models, rows=models)
     for ax, ((model, step), rows) in zip(axes, table.groupby(["model", "step"]), strict=True):
         lines = [
             plots.seed_lines(ax, rows[rows.case == case], "more_steps", "right", color=colour)
             for case, colour in COLOURS.items()
         ]
-        ax.set(title=f"{model}, swap at {step}", xlabel="More steps", ylim=(-0.03, 1.03))
+        ax.set(title=f"{model}\nswap at step {step}", xlabel="More steps", ylim=(-0.03, 1.03))
         ax.set(xticks=rows.more_steps.unique(), ylabel="New answer found" if step == 1 else "")
     title = "The new\nvariable was"
     figure.legend(lines, list(COLOURS), title=title, loc="outside right upper", frameon=False)
