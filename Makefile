@@ -15,7 +15,7 @@ publish: $(READY)
 	$(BIN)/python -m paperlib.commands.publish
 
 test: $(READY)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)
 	$(BIN)/python -m ruff check .

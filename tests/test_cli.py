@@ -131,9 +131,9 @@ def test_dry_run_lists_the_runs_and_writes_nothing(paperlib, tmp_path):
 def test_run_prints_its_cell_beside_ours_and_the_papers(paperlib, tmp_path):
     cell = ["--model", "ponder", "--setting", "1000/5000/0", "--seed", 3]
     status, out, _ = paperlib("run", *cell, "--preset", "smoke", "--out", tmp_path)
-    published = Lab().runs([("ponder", (1000, 5000, 0))])[0].record["accuracy"]["test"]
+    published = [f"{r.accuracy('test'):.4f}" for r in Lab().runs([("ponder", (1000, 5000, 0))])]
     assert status == 0
-    assert out.splitlines()[2].endswith(f"{published:.4f}")
+    assert out.splitlines()[2].endswith(", ".join(published))
     assert out.splitlines()[3].split() == ["the", "paper", "0.4442"]
     assert len(list(tmp_path.glob("results/ponder-*-seed3-*"))) == 2
 

@@ -7,8 +7,9 @@ import torch
 import paperlib
 from helpers import STYLES, tensors, tiny
 from paperlib import data, halting, tokens
-from paperlib.config import MODELS, PONDER_DECODERS, SHIPPED, SMOKE
+from paperlib.config import MODELS, PONDER_DECODERS, SMOKE
 from paperlib.evaluation import UnfamiliarProblem, _answers, halting_logits
+from paperlib.experiments import SHIPPED
 from paperlib.training import losses, outputs
 
 EASY = "a=1, b=a+1, b=?"
@@ -90,7 +91,7 @@ def test_fixed_depth_models_have_a_trace_and_loop_can_run_longer():
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_shipped_weights_are_accurate_on_new_problems(kind):
-    problems = data.make_dataset([n // 4 for n in SHIPPED[kind]], seed=999).test
+    problems = data.make_dataset([n // 4 for n in SHIPPED[kind].setting], seed=999).test
     assert paperlib.solve(paperlib.load(kind), problems).correct.mean() >= 0.97
 
 
@@ -119,17 +120,18 @@ def test_a_users_own_module_is_decoded_like_ours(chains):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("a=1, c=5, b=a+1, b=?", "single chain"),
+        ("a=1, c=5, b=a+1, b=?", "single chain; try"),
         ("a=1, c=a+5, b=a+1, b=?", "single chain"),
         ("a=2, b=3, c=a+b, c=?", "neither a constant nor"),
-        ("a=5000, b=a+1, b=?", "above 199"),
+        ("a=5000, b=a+1, b=?", "above 199.*knows more"),
         ("a=1, b=a+1, c=b+1, d=c+1, d=?", "depth 4"),
         ("25 + 32 =", "pretraining"),
     ],
 )
 def test_unfamiliar_problems_are_answered_with_a_warning(text, reason):
-    with pytest.warns(UnfamiliarProblem, match=reason):
+    with pytest.warns(UnfamiliarProblem, match=reason) as caught:
         table = paperlib.solve(paperlib.load("ponder"), [text])
+    assert "ponder-general" in str(caught[0].message)
     assert table.answer[0] == paperlib.parse(text).answer
     assert 1 <= table.steps[0] <= 6
 

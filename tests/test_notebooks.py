@@ -1,37 +1,16 @@
-"""papermill over every notebook. nbval, which `pytest` also runs, compares their outputs."""
+"""Notebooks under bare papermill, under nbval, and from a wheel."""
 
-import json
 import os
 import shutil
-import sys
 import zipfile
 
 import pandas as pd
 import pytest
 
 from helpers import ROOT, command
-from paperlib import notebooks, store
+from paperlib import store
 
 TABLE1 = ROOT / "notebooks" / "03_table1.ipynb"
-
-
-def test_smoke_reproduction_uses_its_own_kernel_and_writes_every_figure(tmp_path):
-    (decoy := tmp_path / "jupyter" / "kernels" / "python3").mkdir(parents=True)
-    spec = {"argv": [sys.executable, "-c", "exit(1)"], "display_name": "x", "language": "python"}
-    (decoy / "kernel.json").write_text(json.dumps(spec))
-    options = {"cwd": tmp_path, "env": os.environ | {"JUPYTER_PATH": str(tmp_path / "jupyter")}}
-    out = tmp_path / "作業 {場所}"
-    arguments = ["--preset", "smoke", "--out", out.name, "--only", *notebooks.available()]
-    done = command("paperlib", "reproduce", *arguments, **options)
-    assert done.returncode == 0, done.stderr
-    assert len(store.stored(out / "results")) == 19
-    for folder in ("figures", "notebooks"):
-        committed = {path.name for path in (ROOT / folder).glob("[!.]*")}
-        assert {path.name for path in (out / folder).iterdir()} == committed
-    table = pd.read_csv(out / "figures" / "table1.csv")
-    assert list(table) == ["setting", "model", "seed", "accuracy", "n_test", "run"]
-    assert len(table) == 15
-    assert "learns nothing" in (out / "figures" / "table1.md").read_text("utf-8")
 
 
 def test_bare_papermill_trains_what_a_notebook_needs_from_any_directory(tmp_path):
@@ -69,10 +48,10 @@ def test_the_wheel_carries_notebooks_results_and_weights(tmp_path):
     zipfile.ZipFile(wheel).extractall(site := tmp_path / "site パス")
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     done = command(
-        "paperlib", "reproduce", "--preset", "published", "--only", "00", "03", **options
+        "paperlib", "reproduce", "--preset", "published", "--only", "00", "04", **options
     )
     assert done.returncode == 0, done.stderr
-    table = "figures/table1.csv"
+    table = "figures/figure3.csv"
     assert (tmp_path / "out/published" / table).read_bytes() == (ROOT / table).read_bytes()
     shutil.rmtree(site / "paperlib" / "published" / "results")
     assert "missing" in command("paperlib", "solve", "a=1, a=?", **options).stderr

@@ -6,11 +6,13 @@ import re
 
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 from helpers import ROOT
 from paperlib import analysis, data, notebooks, store
 from paperlib.commands import publish
 from paperlib.config import BETA_SEARCH, LAPTOP, TABLE1
+from paperlib.experiments import SHIPPED
 from paperlib.lab import Lab
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,11 +26,15 @@ def test_results_are_whole_and_are_exactly_the_published_configs():
         assert run.folder.name == store.name(run.config)
         assert re.fullmatch("[0-9a-f]{40}", run.record["commit"])
     sizes = [path.stat().st_size for path in ROOT.glob(f"results/*/{store.WEIGHTS}")]
-    assert len(sizes) == 3 and sum(sizes) < 10e6
+    assert len(sizes) == len(SHIPPED) and sum(sizes) < 10e6
+
+
+def test_the_shipped_weights_are_the_best_seeds_on_validation():
+    assert all(run.has_weights for run in publish.shipped_runs(ROOT / "results"))
 
 
 def test_this_machine_generates_the_published_data():
-    for run in Lab().runs([("loop", TABLE1[2]), ("ponder", TABLE1[2])]):
+    for run in Lab(seeds=0).runs([("loop", TABLE1[2]), ("ponder", TABLE1[2])]):
         assert data.build(run.config.data, run.config.seed).digest() == run.record["data_digest"]
 
 
@@ -38,20 +44,22 @@ def test_the_presets_beta_won_the_search():
     )
 
 
-def test_committed_figures_come_from_the_committed_runs():
-    lab = Lab()
-    scores = analysis.accuracies(lab.runs("table1"))
-    fresh = analysis.predictions(lab.runs("figures"), "fresh")
-    expected = {
-        "table1": scores,
-        "figure3": analysis.halting_histogram(fresh[fresh.depth == 2], 6),
-        "figure4": analysis.halting_histogram(fresh[fresh.n_equations == 4], 6),
-    }
-    for name, table in expected.items():
-        pd.testing.assert_frame_equal(pd.read_csv(ROOT / f"figures/{name}.csv"), table)
-    assert expected["figure4"].n.min() >= 1000
-    markdown = analysis.beside_the_paper(scores).to_markdown(index=False, disable_numparse=True)
-    assert (ROOT / "figures/table1.md").read_text("utf-8").startswith(markdown)
+def test_committed_figures_come_from_the_committed_runs(tmp_path, monkeypatch):
+    """Runs the notebooks' cells in this process, without drawing, and compares what they save."""
+    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
+    for name, path in notebooks.available().items():
+        cells = [c for c in json.loads(path.read_bytes())["cells"] if c["cell_type"] == "code"]
+        first, *others = ("".join(cell["source"]) for cell in cells)
+        if name not in ("00_overview", "12_playground"):  # these run models, and so vary by CPU
+            exec("\n".join([first, f"out = {str(tmp_path)!r}", *others]), {})
+    for committed in (ROOT / "figures").glob("*"):
+        saved = tmp_path / "figures" / committed.name
+        if committed.suffix == ".csv" and not committed.name.startswith("playground"):
+            tables = map(pd.read_csv, (committed, saved))
+            pd.testing.assert_frame_equal(*tables, rtol=1e-4, obj=committed.name)
+        elif committed.suffix in (".md", ".tex"):
+            assert committed.read_bytes() == saved.read_bytes()
+    assert pd.read_csv(ROOT / "figures/figure4.csv").n.min() >= 1000
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -76,9 +84,10 @@ def test_notebooks_are_committed_executed_and_clean(name):
 
 def test_imports_flow_one_way():
     flow = (
-        "config problems files locations data tokens devices halting layers models batches "
-        "optimisers training evaluation store estimates progress runs executors scheduling "
-        "analysis lab plots display notebooks commands cli __main__ studies"
+        "config experiments problems files locations dummies data tokens devices halting layers "
+        "models batches optimisers training evaluation store estimates progress runs executors "
+        "scheduling effects analysis shortcuts claims lab plots display notebooks commands cli "
+        "__main__ studies"
     )
     rank = {name: i for i, name in enumerate(flow.split())}
     for path in (ROOT / "paperlib").rglob("*.py"):

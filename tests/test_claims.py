@@ -1,0 +1,165 @@
+"""The verdict rules, on made-up results whose verdict is known."""
+
+import math
+
+import pandas as pd
+import pytest
+
+from paperlib import claims, effects, make_dataset, parse, shortcuts
+from paperlib.analysis import PAPER_TABLE1
+from paperlib.claims import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN
+from paperlib.config import MODELS
+from paperlib.effects import Interval, interval
+
+NOISE = [-0.02, -0.01, 0, 0.01, 0.02]
+
+
+def test_the_interval_is_students_and_one_seed_gives_none():
+    assert interval([1, 2, 3, 4, 5]) == pytest.approx((3, 1.0368, 4.9632), abs=1e-4)
+    alone = interval([1.5, math.nan])
+    assert f"{alone}" == "+1.50" and not alone.excludes_zero and not alone.within(99)
+
+
+def halting(slope, x, seeds=5, correct=1.0, at_ceiling=0.0):
+    """Each seed's slope is `slope` plus a little noise. The last seed has the given faults."""
+    rows = [
+        (seed, depth, size, 3 + (slope + NOISE[seed]) * {"depth": depth, "size": size}[x])
+        + ((correct, at_ceiling) if seed == seeds - 1 else (1.0, 0.0))
+        for seed in range(seeds)
+        for depth, size in [(2, 2), (2, 3), (2, 4), (1, 4), (3, 4)]
+    ]
+    columns = ["seed", "depth", "n_equations", "steps", "correct", "at_ceiling"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+@pytest.mark.parametrize(
+    ("fresh", "verdict"),
+    [
+        (halting(0.5, "size"), HOLDS),
+        (halting(0.5, "size", at_ceiling=0.9), HOLDS),
+        (halting(-0.5, "size"), FAILS),
+        (halting(0, "size"), FAILS),
+        (halting(0, "size", at_ceiling=0.9), INCONCLUSIVE),
+        (halting(0.5, "size", correct=0.94), INCONCLUSIVE),
+        (halting(0.5, "size", seeds=1), INCONCLUSIVE),
+    ],
+)
+def test_c4(fresh, verdict):
+    assert claims.c4(fresh)[0] == verdict
+
+
+@pytest.mark.parametrize(
+    ("fresh", "verdict"),
+    [
+        (halting(0, "depth"), HOLDS),
+        (halting(0.1, "depth"), HOLDS),
+        (halting(0.24, "depth"), FAILS),
+        (halting(-0.5, "depth", at_ceiling=0.9), FAILS),
+        (halting(0, "depth", at_ceiling=0.51), INCONCLUSIVE),
+        (halting(0, "depth", correct=0.94), INCONCLUSIVE),
+        (halting(0, "depth", seeds=1), INCONCLUSIVE),
+    ],
+)
+def test_c5(fresh, verdict):
+    assert claims.c5(fresh)[0] == verdict
+
+
+def test_a_wide_interval_shows_neither_an_effect_nor_its_absence():
+    wide = Interval(0.1, -0.3, 0.5)
+    assert claims.no_difference(wide, 0.25) == claims.rises(wide, 0.25) == INCONCLUSIVE
+
+
+def test_the_seed_is_the_unit_however_many_problems_it_has():
+    fresh = halting(0.5, "size").query("depth == 2")
+    lopsided = pd.concat([fresh, *[fresh.query("seed == 0 and n_equations == 2")] * 50])
+    assert effects.slopes(lopsided, "n_equations").tolist() == pytest.approx(
+        [0.5 + e for e in NOISE]
+    )
+
+
+def test_effects_for_right_answers_leave_out_the_wrong_ones():
+    right = halting(0.5, "size").query("depth == 2").assign(correct=True)
+    scored = pd.concat([right, right.assign(correct=False, steps=6)])
+    sizes = effects.halting_effects(scored.assign(expected_steps=2 * scored.steps), "n_equations")
+    assert sizes["mean"].tolist() == pytest.approx([0.25, 0.5, 0.5, 1])
+
+
+@pytest.mark.parametrize(
+    ("passed", "seeds", "expected"),
+    [(5, 5, True), (4, 5, True), (3, 5, None), (2, 5, None), (1, 5, False), (3, 3, None)],
+)
+def test_learnt(passed, seeds, expected):
+    assert claims.learnt(pd.Series([0.95] * passed + [0.949] * (seeds - passed))) is expected
+
+
+def table1(accuracy):
+    rows = [
+        (setting, model, seed, depth, accuracy(setting, model, seed, depth))
+        for setting in PAPER_TABLE1.index
+        for model in MODELS
+        for seed in range(5)
+        for depth in (2, 3)
+    ]
+    return pd.DataFrame(rows, columns=["setting", "model", "seed", "depth", "correct"])
+
+
+def test_c1_is_judged_row_by_row_and_seed_by_seed():
+    def with_gap(gap):
+        def accuracy(setting, model, seed, _):
+            return seed / 10 + (gap(seed) if (setting, model) == ("1K/0/0", "loop") else 0)
+
+        return claims.c1(table1(accuracy))
+
+    assert with_gap(lambda seed: 0.01)[0] == HOLDS
+    assert with_gap(lambda seed: 5 * NOISE[seed])[0] == INCONCLUSIVE
+    verdict, ours = with_gap(lambda seed: 0.05)
+    assert verdict == FAILS and "does not hold on 1K/0/0" in ours
+
+
+@pytest.mark.parametrize(
+    ("failing", "c2", "c3"),
+    [
+        (lambda setting, seed, depth: setting == "1K/5K/0", HOLDS, HOLDS),
+        (lambda setting, seed, depth: False, FAILS, HOLDS),
+        (lambda setting, seed, depth: setting == "1K/5K/0" and seed < 3, INCONCLUSIVE, HOLDS),
+        (lambda setting, seed, depth: depth == 3, FAILS, FAILS),
+        (lambda setting, seed, depth: True, FAILS, INCONCLUSIVE),
+    ],
+)
+def test_c2_and_c3(failing, c2, c3):
+    test = table1(lambda setting, _, seed, depth: 0.4 if failing(setting, seed, depth) else 0.99)
+    assert (claims.c2(test)[0], claims.c3(test)[0]) == (c2, c3)
+
+
+@pytest.mark.parametrize(
+    ("asked", "dummy", "verdict"),
+    [(0.9, 0.9, HOLDS), (0.9, 0.2, FAILS), (0.6, 0.9, HOLDS), (0.3, 0.1, INCONCLUSIVE)],
+)
+def test_h1(asked, dummy, verdict):
+    cases = pd.DataFrame({"case": ["asked", "dummy"], "accuracy": [asked, dummy]})
+    rows = cases.merge(pd.Series(range(3), name="seed"), how="cross").assign(model="ponder")
+    swaps = rows.assign(step=2, more_steps=claims.FEW_STEPS, right=rows.accuracy)
+    assert claims.h1(claims.h1_parts(rows.assign(position=2), swaps))[0] == verdict
+    disagreeing = claims.h1_parts(rows.assign(position=2), swaps.assign(right=0.9))
+    assert claims.h1(disagreeing)[0] == (HOLDS if verdict == HOLDS else INCONCLUSIVE)
+
+
+def test_a_claim_without_its_study_is_not_run_and_one_seed_is_named():
+    table = claims.table({"C4": claims.c4(halting(0.5, "size", seeds=1))}).set_index("claim")
+    assert (table.verdict["C4"], table.verdict["H1"]) == (INCONCLUSIVE, NOT_RUN)
+    assert "One seed gives no interval" in claims.summary(table.reset_index(), 1)
+
+
+def test_shortcuts_score_what_counting_says():
+    """Depth 2 has 2, 3 or 4 equations equally often, so a random other number fits 11 in 18."""
+    problems = make_dataset((0, 3000, 0)).train
+    scores = [shortcuts.expected_accuracy(rule, problems) for rule in shortcuts.RULES.values()]
+    assert scores == pytest.approx([1 / 200, 1 / 3, 11 / 18], abs=0.025)
+    assert shortcuts.constant_plus_another(parse("a=7, a=?")) == [7]
+
+
+def test_the_rule_that_answers_follow_is_found():
+    scored = pd.DataFrame({"prediction": pd.array([111, 111, 101, None])}).assign(
+        problem="a=1, b=a+10, c=b+100, b=?", correct=False, seed=0, depth=2, n_equations=3
+    )
+    assert shortcuts.followed(scored).loc[0, list(shortcuts.RULES)].tolist() == [0, 0.5, 0.25]

@@ -1,0 +1,174 @@
+import random
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import paperlib
+from helpers import DATA, tiny
+from paperlib import data, dummies, parse, tokens
+from paperlib.config import LAPTOP, SMOKE
+from paperlib.experiments import CONTROLS, GENERAL_DATA, SHIPPED
+from paperlib.files import BadFile
+from paperlib.lab import Lab
+from paperlib.store import Run
+from paperlib.studies import budget, kinds, matched, playground, probe, swap, verdicts
+from paperlib.studies.tables import Study
+
+
+@settings(max_examples=60)
+@given(
+    st.integers(0, 10**6), st.integers(1, 4), st.lists(st.integers(0, 199), min_size=5, max_size=5)
+)
+def test_kinds_of_dummy_change_nothing_but_the_dummies(seed, depth, constants):
+    drawn = [dummies.draw(random.Random(seed), kind, depth, constants) for kind in dummies.MIX]
+    for problem in drawn:
+        assert (problem.answer, problem.depth) == (sum(constants[:depth]), depth)
+        assert problem.constants == drawn[0].constants and problem.question == drawn[0].question
+        assert data.why_unfamiliar(problem, GENERAL_DATA) is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "depths"),
+    [
+        ("chain", [3, 4, 5]),
+        ("branch", [2, 2, 2]),
+        ("constant", [1, 1, 1]),
+        ("second_chain", [1, 2, 3]),
+    ],
+)
+def test_each_kind_attaches_its_dummies_as_it_says(kind, depths):
+    problem = dummies.draw(random.Random(0), kind, 2, [1, 2, 30, 40, 50])
+    spare = sorted((e for e in problem.equations if e.constants[0] > 2), key=lambda e: e.constants)
+    assert [replace(problem, question=(e.name,)).depth for e in spare] == depths
+
+
+def test_mixed_data_has_every_group_and_no_overlap():
+    dataset = data.build(replace(GENERAL_DATA, setting=(400,) * 4), 0)
+    everything = [*dataset.train, *dataset.validation, *dataset.test]
+    assert len(set(everything)) == len(everything) > 1500 and len(dataset.test) == 40
+    groups = {(p.depth, p.n_equations) for p in dataset.train}
+    assert groups == {(d, n) for d in range(1, 5) for n in range(d, 6)}
+
+
+@pytest.mark.parametrize("kind", dummies.KINDS)
+@pytest.mark.parametrize("depth", [1, 2, 3, 4])
+def test_the_shipped_general_model_answers_each_kind(kind, depth):
+    rng = random.Random(999)
+    problems = [dummies.draw(rng, kind, depth, rng.choices(range(200), k=5)) for _ in range(60)]
+    assert paperlib.solve(paperlib.load("ponder-general"), problems).correct.mean() >= 0.9
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_general_model_answers_what_people_type():
+    table = paperlib.solve(
+        paperlib.load("ponder-general"), ["a=1, c=5, b=a+1, b=?", "x=3, y=4, y=?"]
+    )
+    assert table.prediction.tolist() == [2, 4]
+
+
+def test_each_control_differs_from_the_published_cell_and_the_general_model_starts_from_it():
+    for cells in CONTROLS.values():
+        assert len({cell.config(LAPTOP, 0) for cell in cells.values()}) == len(cells)
+    general = SHIPPED["ponder-general"].config(SMOKE, 0)
+    assert general.parent == SHIPPED["ponder"].config(SMOKE, 0)
+    assert {*data.build(general.parent.data, 0).train} < kinds.used_problems(general)
+
+
+def test_matched_problems_differ_in_one_thing():
+    chain, branch = (matched.Variant(kind, 2, 3).problem("x") for kind in ("chain", "branch"))
+    assert chain != branch and chain.constants == branch.constants
+    assert len(str(chain)) == len(str(branch))
+    short, long = (matched.Variant("chain", 2, 3, 1, digits).problem("x") for digits in (1, 3))
+    assert short.answer == long.answer and len(str(long)) == len(str(short)) + 6
+
+
+def test_factors_recover_known_effects():
+    table = pd.DataFrame(matched.variants()).assign(seed=0)
+    per_dummy = table.kind.map({"chain": 0.5, "branch": 0.2}).fillna(0)
+    table["steps"] = per_dummy * table.dummies + 0.05 * table.dummy_digits + table.depth
+    sizes = matched.factors(table)["mean"].tolist()
+    assert sizes == pytest.approx([0.5, 0.2, 0, 0, 0.3, 0.1, 0, 0.5])
+
+
+def test_the_probe_reads_a_stored_digit_but_cannot_add_two():
+    problem = parse("b=12+a, d=b+3, c=10, a=c+67, a=?")
+    assert [tokens.spell(problem)[i] for i in probe.sites(problem)] == list("0723")
+    a, b = torch.randint(10, (2, 1000), generator=torch.Generator().manual_seed(0))
+    digit, code = (a + b) % 10, torch.eye(10)
+    states = torch.stack([torch.cat([code[digit], code[a]], 1), torch.cat([code[a], code[b]], 1)])
+    stored, parts = probe.read_digit(states, digit)
+    assert stored == 1 and parts < 0.2
+
+
+def test_swapping_in_the_same_question_changes_nothing_and_another_does():
+    model, chains = paperlib.load("ponder"), data.make_chains(30, 2, 4, seed=999)
+    steps = paperlib.trace(model, chains, max_steps=1 + swap.MORE_STEPS)
+    same, _ = swap.after_swap(model, chains, chains, step=1)
+    assert same.T.flatten().tolist() == steps.correct.tolist()
+    other, _ = swap.after_swap(model, swap.asking(chains, 1), chains, step=1)
+    assert not torch.equal(same, other)
+
+
+def test_other_numbers_keep_every_character_in_place():
+    assert str(swap.renumbered(parse("a=199, b=7+a, b=?"))) == "a=192, b=0+a, b=?"
+
+
+def test_the_oracle_halts_at_the_first_right_answer():
+    right = torch.tensor([[False, True, True], [False, False, False]])
+    run = Run(DATA, SHIPPED["ponder"].config(SMOKE, 0), {})
+    stops = {rule: steps for rule, _, steps in budget.stops(run, torch.zeros(2, 3), right)}
+    assert stops["oracle"].tolist() == [2, 3]
+
+
+def test_the_halting_rule_is_chosen_on_validation_alone():
+    rows = [
+        ("ponder", "validation", "fixed", 4, 4, 0.98),
+        ("ponder", "validation", "cumulative", 0.3, 3.9, 0.99),
+        ("ponder", "validation", "cumulative", 0.5, 4.1, 1),
+        ("ponder", "validation", "oracle", 0, 3, 1),
+        ("ponder", "test", "fixed", 4, 4, 1),
+        ("ponder", "test", "cumulative", 0.3, 3.9, 0.97),
+        ("loop", "test", "fixed", 6, 6, 0.99),
+    ]
+    table = pd.DataFrame(rows, columns=["model", "split", "rule", "setting", "steps", "accuracy"])
+    (row,) = budget.chosen(table.assign(seed=0)).itertuples()
+    assert (row.setting, row.accuracy, row.loop_accuracy, row.met) == (0.3, 0.97, 0.99, False)
+
+
+def test_attention_is_what_the_layer_uses():
+    model, text = tiny(), tokens.spell(parse("a=1, b=a+1, b=?"))
+    layer, x = model.encoder[0], model.embed(tokens.encode([text]))
+    q, k, v = layer.split(layer.qkv(layer.enter(x.embedded[0])), 1)
+    mixed = (playground.attention(model, text)[0] @ v[0]).transpose(0, 1).flatten(1)
+    assert torch.allclose(mixed, layer.attend(q, k, v, x.bias), atol=1e-5)
+
+
+def test_the_playground_explains_a_problem_that_no_model_can_spell():
+    models, problem = {"ponder": tiny()}, parse("a=1, b=1, c=1, d=1, e=1, f=7, f=?")
+    assert "more variables" in playground.answers(models, problem).note["ponder"]
+    assert playground.draw_halting(playground.traces(models, problem)).axes
+    assert "more variables" in playground.draw_attention(models["ponder"], problem, 1)
+
+
+def test_a_study_is_measured_once_and_a_cut_table_is_refused(tmp_path, monkeypatch):
+    run, calls = Run.open(DATA / "format1"), []
+    monkeypatch.setattr(Lab, "runs", lambda *_: [run])
+    study = Study("toy", "general", lambda *_: calls.append(1) or pd.DataFrame({"x": [1, 2, 3]}))
+    lab = Lab("smoke", out=tmp_path)
+    assert verdicts.stored(lab) == {} and not list(tmp_path.iterdir())
+    assert study.table(lab).equals(study.table(lab)) and len(calls) == 1
+    path = study.path(lab, run)
+    path.write_bytes(path.read_bytes()[:-4])
+    with pytest.raises(BadFile, match=f"{path.name}: it is truncated"):
+        study.table(lab)
+
+
+def test_studies_are_published_on_three_seeds():
+    assert Lab().for_studies().seeds == (0, 1, 2)
+    assert verdicts.stored(Lab(seeds="3-4")) == {}
+    with pytest.raises(ValueError, match="published for seeds"):
+        Lab(seeds=4).for_studies()
