@@ -175,7 +175,7 @@ def describe_halting(scored: pd.DataFrame, by: str, n_steps: int) -> str:
         f"group that runs to the last step, N = {n_steps}, is {at_ceiling:.0%}."
     )
     if worst < LEARNT:
-        return f"{text} A model that fails this often says little about how it solves the task."
+        return f"{text} An accuracy under {LEARNT} makes the comparison inconclusive."
     if at_ceiling > CEILING:
         return f"{text} That ceiling can hide a larger difference."
     return text
@@ -240,7 +240,8 @@ def h1(parts: pd.DataFrame) -> Judged:
         probe, swap = (tests.set_index("test").loc[name] for name in ("probe", "swap"))
         sentences.append(
             f"For {model}, it {verdicts[model].replace(INCONCLUSIVE, 'is inconclusive')}: "
-            f"a probe reads {probe.dummy:.0%} of dummies and {probe.asked:.0%} of asked variables; "
-            f"within {FEW_STEPS} steps of a swap it finds {swap.dummy:.0%} and {swap.asked:.0%}."
+            f"a probe reads the last digit of {probe.dummy:.0%} of dummy variables, against "
+            f"{probe.asked:.0%} of asked ones; within {FEW_STEPS} steps of a swap of states, the "
+            f"model finds {swap.dummy:.0%}, against {swap.asked:.0%}."
         )
     return verdicts["ponder"], " ".join(sentences)

@@ -30,7 +30,7 @@ TABLE1: tuple[Setting, ...] = (
 )
 FIGURES: Setting = (1000, 15000, 15000)
 BETAS = (0.1, 0.01, 0.001)
-PUBLISHED_SEEDS = (0, 1, 2)
+PUBLISHED_SEEDS = (0, 1, 2, 3, 4)
 STUDY_SEEDS = PUBLISHED_SEEDS[:3]  # of controls and studies
 TUNING_SEED = 100  # recipes and β are chosen on seeds from here up, never on published ones
 

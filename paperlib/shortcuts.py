@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import pandas as pd
 
 from paperlib import data
-from paperlib.analysis import GROUP, labels, listed
+from paperlib.analysis import GROUP, labels
 from paperlib.problems import Problem, parse
 from paperlib.store import Run
 
@@ -77,10 +77,10 @@ def followed(scored: pd.DataFrame) -> pd.DataFrame:
 
 
 def describe(scored: pd.DataFrame) -> str:
-    """The end of a sentence: a model's accuracy, and which rules its mistakes fit."""
-    if scored.correct.all():
-        return "makes no mistake."
-    groups = followed(scored[~scored.correct])
-    shares = groups[list(RULES)].mul(groups.n, axis=0).sum() / groups.n.sum()
-    fits = (f'{share:.0%} fit "{rule}"' for rule, share in shares.nlargest(3).items())
-    return f"scores {scored.correct.mean():.3f} in all. Of its wrong answers, {listed(fits)}."
+    """The end of a sentence: a model's accuracy, and the rule that fits its answers best."""
+    groups, text = followed(scored), f"scores {scored.correct.mean():.3f} in all."
+    for size, rows in groups[groups.n_equations > 1].groupby("n_equations"):
+        shares = rows[list(RULES)].mul(rows.n, axis=0).sum() / rows.n.sum()
+        rule = shares.round(9).idxmax()  # of two rules that agree, the simpler comes first
+        text += f' With {size} equations, {shares.max():.0%} of its answers fit "{rule}".'
+    return text
