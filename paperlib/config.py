@@ -14,6 +14,8 @@ from typing import Any
 
 VARIABLES = "abcde"
 VOCABULARY = "_^|$0123456789+=," + VARIABLES  # starts with [PAD], [CLS], [SEP], [END]
+MODULAR_VARIABLES = "abcdefghijkl"
+MODULAR_VOCABULARY = VOCABULARY.removesuffix(VARIABLES) + MODULAR_VARIABLES + "-*"
 MAX_EQUATIONS = 4
 MAX_PROBLEMS = 1_000_000  # of one depth in one data set
 MAX_SEED = 2**31 - 1
@@ -94,6 +96,8 @@ class DataConfig:
     fresh: int = 0  # unseen problems to score for each depth and equation count
     mixed: bool = False  # every kind of dummy, not only the paper's; `setting` may then go deeper
     max_equations: int = MAX_EQUATIONS  # only mixed data may change it
+    modulus: int | None = None  # with one, `modular` makes the data, with +, - and * ...
+    chains: tuple[int, ...] = ()  # ... and every problem has chains of these lengths
 
 
 @dataclass(frozen=True)
@@ -105,16 +109,19 @@ class ModelConfig:
     steps: int = 6  # layers, loops or N
     dropout: float = 0.1
     pre_norm: bool = False  # normalise before each sublayer, with no biases or gains in the layer
-    positions: str = "sinusoidal"  # or "relative": see layers.RelativePositions
+    positions: str = "sinusoidal"  # or "relative" or "equations": see `layers`
     reinject: bool = False  # add the embeddings again before each later encoder step
     ponder_decoder: str = "restart"  # step n: n passes from scratch; or "carry": one more pass
+    normalise: bool = False  # the state after each encoder step, so that it cannot grow with n
+    readout: str = "all"  # or "cls": the decoder makes one pass, and reads the first position only
     frozen_embeddings: bool = False
     answer_length: int = 4  # three digits and [END]
     vocabulary: str = VOCABULARY
 
     def __post_init__(self) -> None:
         check_choice("model", self.kind, MODELS)
-        check_choice("positions", self.positions, ("sinusoidal", "relative"))
+        check_choice("positions", self.positions, ("sinusoidal", "relative", "equations"))
+        check_choice("readout", self.readout, ("all", "cls"))
         check_choice("ponder_decoder", self.ponder_decoder, PONDER_DECODERS)
         check("steps", self.steps, 1)
         check("heads", self.heads, 3 if self.positions == "relative" else 1)
@@ -136,6 +143,7 @@ class Recipe:
     easy_steps: int = 0  # first train on two-equation problems only ...
     easy_repeats: int = 1  # ... with those of depth 1 drawn this many times as often
     repeats: int = 1  # the same factor afterwards
+    loops: tuple[int, ...] = ()  # each batch runs one of these step counts, not the model's own
     warmup: int = 0
     target: float = 1.0  # validation accuracy that every depth and equation count must reach
     max_steps: int = 600_000  # the cap
@@ -154,6 +162,8 @@ class Recipe:
         check_choice("regulariser", self.regulariser, ("kl", "linear"))
         for name in ("batch_size", "easy_repeats", "repeats", "max_steps", "validate_every"):
             check(name, getattr(self, name), 1)
+        for count in self.loops:
+            check("each of loops", count, 1)
 
 
 @dataclass(frozen=True)

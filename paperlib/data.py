@@ -10,13 +10,14 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from paperlib import dummies
+from paperlib import dummies, modular
 from paperlib.config import MAX_EQUATIONS, MAX_PROBLEMS, VARIABLES, DataConfig, as_setting, check
 from paperlib.problems import Equation, Operand, Problem, as_problem
 
 TEST_SHARE = 0.2  # the paper's 8:2
 VALIDATION_SHARE = 0.1  # of the remaining 80%
 MIXED_SHARE = 0.025  # in place of both: mixed sets are large, and scoring takes time
+MODULAR_SHARE = 0.05  # validation problems of each depth, for each of the commonest depth
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,6 +91,27 @@ def make_mixed(config: DataConfig, seed: int = 0) -> Dataset:
     return Dataset.split(problems, seed, MIXED_SHARE, MIXED_SHARE)
 
 
+def make_modular(config: DataConfig, seed: int = 0) -> Dataset:
+    """`config.setting` training problems of each depth. Validation goes one level deeper, if the
+    chains do, and the test has `config.fresh` problems of every depth. No problem is in two parts.
+    """
+    counts, deepest = config.setting or (), max(config.chains)
+    held = [math.ceil(MODULAR_SHARE * max(counts))] * min(len(counts) + 1, deepest)
+    parts: dict[str, list[Problem]] = {}
+    seen: set[Problem] = set()
+    for part, sizes in {
+        "validation": held,
+        "test": [config.fresh] * deepest,
+        "train": counts,
+    }.items():
+        rng = random.Random(f"modular {seed} {part}")
+        depths = [depth for depth, count in enumerate(sizes, start=1) for _ in range(count)]
+        drawn = dict.fromkeys(modular.draw(rng, depth, config) for depth in depths)
+        parts[part] = [problem for problem in drawn if problem not in seen]
+        seen.update(drawn)
+    return Dataset(**parts)
+
+
 def make_chains(
     count: int,
     depth: int,
@@ -147,6 +169,8 @@ def build(config: DataConfig, seed: int) -> Dataset:
     """The data set that a run trains on."""
     if config.setting is None:
         return make_sums(seed, config.max_constant)
+    if config.modulus:
+        return make_modular(config, seed)
     if config.mixed:
         return make_mixed(config, seed)
     return make_dataset(config.setting, seed, config.max_constant)
@@ -154,7 +178,7 @@ def build(config: DataConfig, seed: int) -> Dataset:
 
 def fresh_problems(config: DataConfig, seed: int) -> list[Problem]:
     """`config.fresh` problems for each depth and 2–4 equations, in no part of the run's data."""
-    if not config.fresh:
+    if not config.fresh or config.modulus:
         return []
     data = build(config, seed)
     seen = {*data.train, *data.validation, *data.test}

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from paperlib.config import ModelConfig
+from paperlib.tokens import CLS, PAD, SEP
 
 
 class Memory(NamedTuple):
@@ -66,6 +67,8 @@ class Layer(nn.Module):
             q, k, v, bias = (x.flatten(0, 1) for x in (q, k, v, bias))
             weights = bias.baddbmm(q, k.mT, alpha=q.shape[-1] ** -0.5).softmax(dim=-1)
             y = self.drop(weights).bmm(v).unflatten(0, batch_heads)
+        elif self.config.positions == "equations" and not q.is_cuda:  # and is slow on few positions
+            y = self.drop((q @ k.mT * q.shape[-1] ** -0.5 + bias).softmax(dim=-1)) @ v
         else:
             dropout = self.config.dropout if self.training else 0.0
             y = F.scaled_dot_product_attention(q, k, v, bias, dropout)
@@ -136,6 +139,33 @@ class RelativePositions(nn.Module):
         position = torch.arange(length, device=self.table.device)
         offset = (position - position[:, None]).clamp(-self.REACH, self.REACH)
         return (self.GAIN * self.table)[:, offset + self.REACH]
+
+
+class EquationEmbedding(nn.Module):
+    """One position for each equation: the sum of a vector for each character at its offset.
+
+    Position 0 is the question. Its characters count from where a right-hand side starts, so it
+    reads like one more equation. Nothing tells the model the order of the equations.
+    """
+
+    OFFSETS = 8  # later characters share the last
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.comma, self.size = config.vocabulary.index(","), len(config.vocabulary)
+        self.table = nn.Parameter(0.45 * torch.randn(self.OFFSETS * self.size, config.width))
+
+    def forward(self, source: Tensor) -> tuple[Tensor, Tensor]:
+        """-> (batch, 1 + equations, width), and which of those positions are padding"""
+        index = torch.arange(source.shape[1], device=source.device)
+        breaks = (source == CLS) | (source == self.comma) | (source == SEP)
+        in_question = (source == SEP).cumsum(dim=1) > 0
+        position = breaks.cumsum(dim=1) * ~in_question
+        offset = index - (index * breaks).cummax(dim=1).values - 1 + 2 * in_question
+        vectors = F.embedding(offset.clamp(0, self.OFFSETS - 1) * self.size + source, self.table)
+        positions = index[: int(position.max()) + 1]
+        belongs = (position[:, None] == positions[:, None]) & ~(breaks | (source == PAD))[:, None]
+        return belongs.to(vectors.dtype) @ vectors, ~belongs.any(dim=2) & (positions > 0)
 
 
 def sinusoids(length: int, width: int, device: torch.device) -> Tensor:

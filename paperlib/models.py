@@ -10,7 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from paperlib.config import DataConfig, ModelConfig
-from paperlib.layers import DecoderLayer, EncoderLayer, Memory, RelativePositions, sinusoids
+from paperlib.layers import (
+    DecoderLayer,
+    EncoderLayer,
+    EquationEmbedding,
+    Memory,
+    RelativePositions,
+    sinusoids,
+)
 from paperlib.tokens import PAD, SEP
 
 
@@ -37,8 +44,12 @@ class Transformer(nn.Module):
         if config.positions == "relative":
             self.positions = RelativePositions(config.heads)
             self.question_mark = nn.Parameter(0.7 * torch.randn(config.width))
+        if config.positions == "equations":
+            self.equations = EquationEmbedding(config)
+        if config.positions != "sinusoidal":
             self.answer_positions = nn.Parameter(torch.randn(config.answer_length, config.width))
         self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(layers))
+        layers = 1 if config.readout == "cls" else layers
         self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(layers))
         self.norm = (
             nn.LayerNorm(config.width, elementwise_affine=False)
@@ -49,6 +60,10 @@ class Transformer(nn.Module):
 
     def embed(self, source: Tensor) -> Input:
         """`source` is (batch, length), padded on the right."""
+        if self.config.positions == "equations":
+            x, empty = self.equations(source)
+            padding = torch.where(empty, -torch.inf, 0.0)[:, None, None]
+            return Input(x.float(), padding, padding)
         x = self.embedding(source)
         padding = torch.where(source == PAD, -torch.inf, 0.0)[:, None, None]
         if self.config.positions == "sinusoidal":
@@ -63,7 +78,8 @@ class Transformer(nn.Module):
         if n and self.config.reinject:
             state = state + x.embedded
         layer = self.encoder[0 if self.shares_weights else n]
-        return layer(state.flatten(0, 1), x.bias).view_as(state)
+        state = layer(state.flatten(0, 1), x.bias).view_as(state)
+        return F.layer_norm(state, state.shape[2:]) if self.config.normalise else state
 
     def encode(self, x: Input, n_steps: int | None = None) -> list[Tensor]:
         """h_1 … h_N."""
@@ -79,6 +95,8 @@ class Transformer(nn.Module):
 
     def memories(self, states: Sequence[Tensor], padding: Tensor) -> list[Memory]:
         """What each decoder pass reads if the encoder stops after `states`."""
+        if self.config.readout == "cls":
+            return self.read(states[-1][:, :1], padding[..., :1])
         memories = self.read(states[-1], padding)
         return memories * self.config.steps if self.shares_weights else memories
 
@@ -86,7 +104,7 @@ class Transformer(nn.Module):
         """The decoder's state after each pass, (batch, answer length, width)."""
         length = prefix.shape[1]
         y = self.embedding(prefix)
-        if self.config.positions == "relative":
+        if self.config.positions != "sinusoidal":
             y = y + self.answer_positions[:length]
         else:
             y = y + sinusoids(length, self.config.width, prefix.device)
@@ -102,10 +120,12 @@ class Transformer(nn.Module):
         *_, y = self.passes(prefix, memories)
         return self.output(self.norm(y))
 
-    def forward(self, source: Tensor, prefix: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+    def forward(
+        self, source: Tensor, prefix: Tensor, n_steps: int | None = None
+    ) -> Tensor | tuple[Tensor, Tensor]:
         """`prefix` is [CLS] and the answer so far.  -> (batch, answer length, vocabulary)"""
         x = self.embed(source)
-        return self.decode(prefix, self.memories(self.encode(x), x.padding))
+        return self.decode(prefix, self.memories(self.encode(x, n_steps), x.padding))
 
 
 class Vanilla(Transformer):
@@ -130,15 +150,24 @@ class Ponder(Transformer):
         return self.halting(self.norm(state[:, 0])).squeeze(1)
 
     def memories(self, states: Sequence[Tensor], padding: Tensor) -> list[Memory]:
+        if self.config.readout == "cls":
+            return super().memories(states, padding)
         if self.config.ponder_decoder == "carry":  # pass n reads h_n
             return [self.read(state, padding)[0] for state in states]
         return self.read(states[-1], padding) * len(states)  # all n passes read h_n
 
-    def forward(self, source: Tensor, prefix: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, source: Tensor, prefix: Tensor, n_steps: int | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Equation 1 at every step: y_n, (batch, N, answer length, vocabulary); λ_n, (batch, N)."""
         x = self.embed(source)
-        states = self.encode(x)
-        if self.config.ponder_decoder == "carry":  # so step n's passes begin step n + 1's
+        states = self.encode(x, n_steps)
+        if self.config.readout == "cls":  # every step's one pass, as a single batch
+            first = torch.cat([state[:, :1] for state in states])
+            read = self.read(first, x.padding[:1, ..., :1])
+            answers = self.decode(prefix.repeat(len(states), 1), read)
+            answers = answers.unflatten(0, (len(states), -1)).transpose(0, 1)
+        elif self.config.ponder_decoder == "carry":  # so step n's passes begin step n + 1's
             y = torch.stack(list(self.passes(prefix, self.memories(states, x.padding))), dim=1)
             answers = self.output(self.norm(y))
         else:

@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from graphlib import CycleError, TopologicalSorter
 
 MAX_LENGTH = 1000  # characters in one problem
 MAX_DIGITS = 9  # with 26 variables of two operands each, every answer then fits in 64 bits
 
 Operand = int | str
+OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul}  # - and * need a modulus
 
 # Full-width ASCII and list separators only. Unicode's NFKC would also turn 3³ into 33.
 _TYPED = {0xFF01 + i: 0x21 + i for i in range(94)} | dict.fromkeys(map(ord, "、､;；"), ord(","))
-_OPERATORS = "-*/^%×÷−ー()"
+_TYPED |= str.maketrans("×·⋅∗−–ー", "****---")
 
 
 @dataclass(frozen=True, slots=True)
 class Equation:
-    """`name = operands[0]`, or `name = operands[0] + operands[1]`."""
+    """`name = operands[0]`, or two operands with `operator` between them."""
 
     name: str
     operands: tuple[Operand, ...]
+    operator: str = "+"
 
     def __str__(self) -> str:
-        return f"{self.name}={'+'.join(map(str, self.operands))}"
+        return f"{self.name}={self.operator.join(map(str, self.operands))}"
 
     @property
     def inputs(self) -> list[str]:
@@ -41,38 +45,40 @@ class Equation:
 class Problem:
     """Equations and a question: one variable, or a plain sum such as `(25, 32)`.
 
-    `depth` is the number of equations that the answer needs; the others are dummies.
+    `depth` is the number of equations that the answer needs; the others are dummies. With a
+    `modulus`, every value is a remainder from 0 to `modulus` − 1.
     """
 
     equations: tuple[Equation, ...]
     question: tuple[Operand, ...]
+    operator: str = "+"  # the question's
+    modulus: int | None = None
     answer: int = field(init=False, compare=False)
     depth: int = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
+        if self.modulus is not None and self.modulus < 2:
+            raise ValueError(f"the modulus must be at least 2, not {self.modulus}")
         values: dict[str, int] = {}
         needs: dict[str, set[str]] = {}
-
-        def evaluate(operands: tuple[Operand, ...]) -> tuple[int, set[str]]:
-            total, needed = 0, set()
-            for x in operands:
-                if isinstance(x, str):
-                    total += values[x]
-                    needed |= needs[x] | {x}
-                else:
-                    total += x
-            return total, needed
-
-        for equation in self.in_solving_order():
-            values[equation.name], needs[equation.name] = evaluate(equation.operands)
-        answer, needed = evaluate(self.question)
-        object.__setattr__(self, "answer", answer)
-        object.__setattr__(self, "depth", len(needed))
+        for equation in (*self.in_solving_order(), Equation("?", self.question, self.operator)):
+            if equation.operator not in OPERATORS:
+                raise ValueError(_not_an_operator(equation.operator))
+            if equation.operator != "+" and not self.modulus:
+                raise ValueError(f'"{equation.operator}" needs a modulus, as in "b=? mod 7"')
+            numbers = [values[x] if isinstance(x, str) else x for x in equation.operands]
+            value = reduce(OPERATORS[equation.operator], numbers)
+            values[equation.name] = value % self.modulus if self.modulus else value
+            needs[equation.name] = {y for x in equation.inputs for y in (x, *needs[x])}
+        object.__setattr__(self, "answer", values["?"])
+        object.__setattr__(self, "depth", len(needs["?"]))
 
     def __str__(self) -> str:
+        ending = f" mod {self.modulus}" if self.modulus else ""
         if not self.equations:
-            return " + ".join(map(str, self.question)) + " ="
-        return ", ".join([*map(str, self.equations), "+".join(map(str, self.question)) + "=?"])
+            return f" {self.operator} ".join(map(str, self.question)) + " =" + ending
+        question = self.operator.join(map(str, self.question)) + "=?"
+        return ", ".join([*map(str, self.equations), question]) + ending
 
     def __repr__(self) -> str:
         return f"parse({str(self)!r})"
@@ -114,13 +120,14 @@ class Problem:
             return tuple(names.get(x, x) if isinstance(x, str) else x for x in operands)
 
         equations = (
-            Equation(names.get(e.name, e.name), rename(e.operands)) for e in self.equations
+            Equation(names.get(e.name, e.name), rename(e.operands), e.operator)
+            for e in self.equations
         )
-        return Problem(tuple(equations), rename(self.question))
+        return replace(self, equations=tuple(equations), question=rename(self.question))
 
 
 def parse(text: str) -> Problem:
-    """Read a problem such as `a=1, b=a+1, b=?` or `25 + 32 =`, or raise `ValueError`."""
+    """Read a problem such as `a=1, b=a+1, b=?`, `25 + 32 =` or `a=3, b=a*4, b=? mod 7`."""
     if not isinstance(text, str):
         raise ValueError(f"a problem is text such as 'a=1, b=a+1, b=?', not {type(text).__name__}")
     if len(text) > MAX_LENGTH:
@@ -128,10 +135,10 @@ def parse(text: str) -> Problem:
     if "\ufffd" in text or "\0" in text:
         raise ValueError("this is not UTF-8 text; save the file as UTF-8")
     text = text.translate(_TYPED).strip().lower().replace("\ufeff", "")  # a BOM, in joined files
-    text = re.sub(r"\?\s*[.。]$", "?", text)
     if quoted := re.fullmatch(r'["“](.*)["”][,\s]*', text):  # as spreadsheets save a cell
         text = quoted[1]
-    text = re.sub(r"^q\s*:", "", text)
+    text, modulus = _without_modulus(re.sub(r"^q\s*:", "", text))
+    text = re.sub(r"\?\s*[.。]\s*$", "?", text)
     equations, questions = [], []
     for part in filter(None, map(str.strip, text.split(","))):
         left, equals, right = map(str.strip, part.partition("="))
@@ -140,9 +147,9 @@ def parse(text: str) -> Problem:
         if "=" in right:
             raise ValueError(f'{_quoted(part)} has more than one "="; put commas between equations')
         if right in ("", "?"):
-            questions.append(_operands(left))
+            questions.append(_expression(left))
         elif re.fullmatch("[a-z]", left):
-            equations.append(Equation(left, _operands(right)))
+            equations.append(Equation(left, *_expression(right)))
         else:
             raise ValueError(f"{_quoted(left)} is not a variable; use one letter from a to z")
     if not questions:
@@ -150,7 +157,7 @@ def parse(text: str) -> Problem:
     if len(questions) > 1:
         count = "two" if len(questions) == 2 else len(questions)
         raise ValueError(f"there are {count} questions; ask one")
-    return Problem(tuple(equations), questions[0])
+    return Problem(tuple(equations), *questions[0], modulus)
 
 
 def as_problem(problem: Problem | str) -> Problem:
@@ -163,27 +170,51 @@ def as_problem(problem: Problem | str) -> Problem:
         raise ValueError(f"{_quoted(str(problem))}: {error}") from None
 
 
-def _operands(expression: str) -> tuple[Operand, ...]:
-    for character in expression:
-        if character in _OPERATORS:
-            raise ValueError(f'"{character}" is not an operator of the language; only "+" is')
+def _without_modulus(text: str) -> tuple[str, int | None]:
+    """Take `mod 7` or `(mod 7)` out of the text. It holds for the whole problem."""
+    pattern = r"\(?\s*(?<![a-z])mod(?:ulo)?\s*([0-9]+)(?![0-9]|\.[0-9])\s*\)?(?:\s*[.。]$)?"
+    moduli = {_number(digits) for digits in re.findall(pattern, text)}
+    if len(moduli) > 1:
+        raise ValueError("there is more than one modulus; one holds for the whole problem")
+    text = re.sub(pattern, " ", text)
+    if re.search(r"\bmod(ulo)?\b", text):
+        raise ValueError('"mod" needs a whole number after it, as in "b=? mod 7"')
+    return text, moduli.pop() if moduli else None
+
+
+def _expression(text: str) -> tuple[tuple[Operand, ...], str]:
+    """Its operands and its operator."""
+    for character in text:
+        if character in "/^%÷()":
+            raise ValueError(_not_an_operator(character))
         if character in "⁰¹²³⁴⁵⁶⁷⁸⁹":
             raise ValueError(f'a superscript is not a digit: "{character}"')
-    terms = [term.strip() for term in expression.split("+")]
-    if len(terms) > 2:
-        raise ValueError(f"{_quoted(expression)} adds more than two operands")
+    parts = [part.strip() for part in re.split(r"([-+*])", text)]
+    terms, symbols = parts[::2], parts[1::2]
+    if any(symbol == "-" and not term for term, symbol in zip(terms, symbols, strict=False)):
+        raise ValueError(f'{_quoted(text)} has "-" as a sign; there are no negative numbers')
     if not all(terms):
-        raise ValueError(f"{_quoted(expression)} lacks an operand")
-    return tuple(map(_operand, terms))
+        raise ValueError(f"{_quoted(text)} lacks an operand")
+    if len(terms) > 2:
+        raise ValueError(f"{_quoted(text)} has more than two operands")
+    return tuple(map(_operand, terms)), symbols[0] if symbols else "+"
+
+
+def _not_an_operator(symbol: str) -> str:
+    return f'"{symbol}" is not an operator of the language, which has + and, with "mod 7", - and *'
+
+
+def _number(digits: str) -> int:
+    if int(digits) >= 10**MAX_DIGITS:
+        raise ValueError(f"{_quoted(digits)} is longer than the limit of {MAX_DIGITS} digits")
+    return int(digits)
 
 
 def _operand(term: str) -> Operand:
     if re.fullmatch("[a-z]", term):
         return term
     if re.fullmatch("[0-9]+", term):
-        if int(term) >= 10**MAX_DIGITS:
-            raise ValueError(f"{_quoted(term)} is longer than the limit of {MAX_DIGITS} digits")
-        return int(term)
+        return _number(term)
     if re.fullmatch(r"[0-9]*\.[0-9]+", term):
         raise ValueError(f"only whole numbers are allowed, not {term}")
     raise ValueError(f"{_quoted(term)} is neither a number nor a one-letter variable")

@@ -48,8 +48,9 @@ def _changed(part: Any) -> dict[str, Any]:
 
 
 def model_name(config: RunConfig) -> str:
-    """Such as "loop", or "ponder-general" for a Ponder trained on every kind of dummy."""
-    return config.model.kind + "-general" * config.data.mixed
+    """Such as "loop". "-general" marks every kind of dummy, and "-modular" a modulus."""
+    data = config.data
+    return config.model.kind + "-general" * data.mixed + "-modular" * bool(data.modulus)
 
 
 def name(config: RunConfig) -> str:
@@ -59,11 +60,13 @@ def name(config: RunConfig) -> str:
 
 
 def config_from(stored: dict[str, Any]) -> RunConfig:
-    setting = stored["data"]["setting"]
+    def part(name: str) -> dict[str, Any]:  # JSON has no tuples
+        return {k: tuple(v) if isinstance(v, list) else v for k, v in stored[name].items()}
+
     return RunConfig(
-        ModelConfig(**stored["model"]),
-        DataConfig(**stored["data"] | {"setting": tuple(setting) if setting else None}),
-        Recipe(**stored["recipe"]),
+        ModelConfig(**part("model")),
+        DataConfig(**part("data")),
+        Recipe(**part("recipe")),
         stored["seed"],
         config_from(stored["parent"]) if stored["parent"] else None,
     )

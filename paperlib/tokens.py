@@ -16,9 +16,12 @@ PAD, CLS, SEP, END = range(4)
 
 
 def spell(problem: Problem) -> str:
-    """The encoder's input, one character a token: `^a=1,b=a+1|b=|`, or `^25+32=|` for a sum."""
+    """The encoder's input, one character a token: `^a=1,b=a+1|b=|`, or `^25+32=|` for a sum.
+
+    The modulus is not in it: a model knows only the one that it was trained with.
+    """
     context = ",".join(map(str, problem.equations)) + "|" if problem.equations else ""
-    return f"^{context}{'+'.join(map(str, problem.question))}=|"
+    return f"^{context}{problem.operator.join(map(str, problem.question))}=|"
 
 
 def encode(texts: Sequence[str], vocabulary: str = VOCABULARY, width: int = 0) -> Tensor:

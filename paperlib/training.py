@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
@@ -149,13 +150,14 @@ class Trainer:
 
     def step(self, source: Tensor, answers: Tensor) -> None:
         """One update. Nothing in it waits for the device."""
-        # Dropout then depends on the step alone, so a resumed run draws the same masks.
+        # Dropout and the loop count depend on the step alone, so a resumed run draws the same.
         generators = torch.cuda.default_generators
         generator = generators[source.device.index] if source.is_cuda else torch.default_generator
-        generator.manual_seed(self.seed * 1_000_003 + self.history.steps)
+        generator.manual_seed(seed := self.seed * 1_000_003 + self.history.steps)
+        loops = [random.Random(seed).choice(self.recipe.loops)] if self.recipe.loops else []
         if not self.model.training:
             self.model.train()
-        loss = losses(*outputs(self.model, source, answers), answers, self.recipe).mean()
+        loss = losses(*outputs(self.model, source, answers, *loops), answers, self.recipe).mean()
         loss.backward()
         nn.utils.clip_grad_norm_(self.parameters, self.recipe.clip, foreach=True)
         for optimiser in self.optimisers:
@@ -215,10 +217,12 @@ class Trainer:
                 optimiser.load_state_dict(saved)
 
 
-def outputs(model: nn.Module, source: Tensor, answers: Tensor) -> tuple[Tensor, Tensor | None]:
+def outputs(
+    model: nn.Module, source: Tensor, answers: Tensor, *n_steps: int
+) -> tuple[Tensor, Tensor | None]:
     """Teacher-forced logits, (batch, steps, answer length, vocabulary), and any halting logits."""
     with devices.autocast(source.device):
-        result = model(source, F.pad(answers[:, :-1], (1, 0), value=CLS))
+        result = model(source, F.pad(answers[:, :-1], (1, 0), value=CLS), *n_steps)
     return (result[:, None], None) if isinstance(result, Tensor) else result
 
 
