@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import heapq
+import random
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 
 import torch
 
-from paperlib import data, devices
+from paperlib import data, devices, modular
 from paperlib.batches import Examples
 from paperlib.config import RunConfig
 from paperlib.models import build_model
@@ -25,7 +27,9 @@ def typical_steps(config: RunConfig) -> float:
     if recipe.max_epochs:
         size = sum(setting) if setting else (config.data.max_constant + 1) ** 2
         steps = min(steps, recipe.max_epochs * 0.72 * size / recipe.batch_size)
-    if recipe.optimiser == "muon":
+    if config.data.modulus:
+        steps = min(steps, 1200 if config.model.kind == "vanilla" else 400)
+    elif recipe.optimiser == "muon":
         usual = 350 if not setting or not any(setting[1:]) else 1700 if setting[2] else 750
         steps = min(steps, usual)
     return steps + max(recipe.min_decay, recipe.decay_share * steps)
@@ -34,7 +38,10 @@ def typical_steps(config: RunConfig) -> float:
 def work(config: RunConfig) -> float:
     """A run's cost in arbitrary units: steps × characters × passes, more for unshared layers."""
     length = 38 if config.data.mixed else 27 if config.data.setting else 14
-    characters = config.recipe.batch_size * length * config.model.steps
+    if config.data.modulus:  # an equation costs two characters as one position, and otherwise six
+        length = (1 + sum(config.data.chains)) * (2 if config.model.positions == "equations" else 6)
+    passes = fmean(config.recipe.loops or [config.model.steps])
+    characters = config.recipe.batch_size * length * passes
     return typical_steps(config) * characters * (1.3 if config.model.kind == "vanilla" else 1)
 
 
@@ -56,9 +63,12 @@ def _ancestors(config: RunConfig) -> int:
 
 
 def _seconds_per_unit(config: RunConfig, device: torch.device) -> float:
-    config = replace(config, data=replace(config.data, setting=(0, 1, 0), mixed=False))
-    model = build_model(config.model).to(device)
-    problems = data.make_chains(config.recipe.batch_size, depth=2, n_equations=3)
+    model, size = build_model(config.model).to(device), config.recipe.batch_size
+    if config.data.modulus:
+        problems = [modular.draw(random.Random(i), 1, config.data) for i in range(size)]
+    else:
+        config = replace(config, data=replace(config.data, setting=(0, 1, 0), mixed=False))
+        problems = data.make_chains(size, depth=2, n_equations=3)
     examples = Examples(problems, config.model, device)
     trainer, threads = Trainer(model, config.recipe), torch.get_num_threads()
     torch.set_num_threads(1)
