@@ -46,6 +46,10 @@ CLAIMS = {
         "Its reading of Figures 3 and 4; no separate test.",
     ),
     "H1": ("It works out every variable, asked for or not.", "A hypothesis, left untested."),
+    "H2": (
+        "It can think longer on harder problems, and generalise better for it.",
+        "Its aim, left for later.",
+    ),
 }
 
 
@@ -245,3 +249,22 @@ def h1(parts: pd.DataFrame) -> Judged:
             f"model finds {swap.dummy:.0%}, against {swap.asked:.0%}."
         )
     return verdicts["ponder"], " ".join(sentences)
+
+
+def h2_steps(slope: Interval, groups: pd.DataFrame) -> str:
+    """Whether Ponder takes more steps on the harder of `groups`."""
+    return halting_verdict(slope, groups, claim_is_rise=True)[0]
+
+
+def h2_lead(lead: Interval) -> str:
+    """Whether Ponder is more accurate than another model."""
+    return rises(lead, ACCURACY_MARGIN)
+
+
+def h2(parts: pd.DataFrame) -> Judged:
+    """`parts` has a row for each thing that H2 needs: its interval, and the verdict on it."""
+    sentences = (
+        f"{row.part}: {Interval(row.mean, row.low, row.high)}, {row.verdict}."
+        for row in parts.itertuples()
+    )
+    return all_of(parts.verdict), " ".join(sentences)

@@ -174,6 +174,10 @@ class RunConfig:
     seed: int = 0
     parent: RunConfig | None = None  # the run whose weights this one starts from
 
+    def lineage(self) -> list[RunConfig]:
+        """Every run that leads up to this one, and then itself."""
+        return [*(self.parent.lineage() if self.parent else []), self]
+
 
 @dataclass(frozen=True)
 class Preset:

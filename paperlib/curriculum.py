@@ -5,7 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from paperlib.config import LAPTOP, MODULAR_VOCABULARY, SMOKE, DataConfig, Preset, RunConfig
+from paperlib.config import (
+    LAPTOP,
+    MODULAR_VOCABULARY,
+    SMOKE,
+    TUNING_SEED,
+    DataConfig,
+    Preset,
+    RunConfig,
+)
 
 TEST_STEPS = 24  # N of Loop and Ponder once they are trained: three for each level of depth 8
 LAYERS = 9  # of Vanilla; the most loops that the others train with
@@ -110,3 +118,15 @@ ATTEMPTS = {
     "no curriculum": Levers(stages=(CURRICULUM[-1]._replace(max_steps=2000),)),
     "a position for each character": Levers(stages=_HALF_BATCHES, positions="relative"),
 }
+CHOSEN = ATTEMPTS["all levers"]  # the winner, by `studies.attempts.choose`
+
+# One operation on larger numbers, whose tables are ten times the size.
+LARGE_MODULUS = replace(
+    CHOSEN,
+    modulus=23,
+    stages=(
+        Stage((2,), (4000, 30000), 256, 2000, 1e-2),
+        Stage((2, 2), (4000, 40000), 128, 600, 6e-3, target=1.0, decay=1400),
+    ),
+)
+SEARCH = {name: levers.run("ponder", TUNING_SEED) for name, levers in ATTEMPTS.items()}

@@ -200,21 +200,28 @@ def canonical(problem: Problem) -> tuple[int, ...]:
 
 def why_unfamiliar(problem: Problem, config: DataConfig) -> str | None:
     """How `problem` differs from all that `config` generates, or None if it does not."""
+    if problem.modulus != config.modulus:
+        return f"it knows only mod {config.modulus}" if config.modulus else "it has a modulus"
+    if config.modulus and not all(0 < x < config.modulus for x in problem.constants):
+        return f"a number is not from 1 to {config.modulus - 1}"
     if max(problem.constants) > config.max_constant:
         return f"a number is above {config.max_constant}"
     if config.setting is None:
         is_sum = not problem.equations and len(problem.question) == 2
         return None if is_sum else "it is not a plain sum of two numbers"
     if not problem.equations:
-        return "plain sums appear in pretraining only, and fine-tuning forgets them"
+        forgotten = "plain sums appear in pretraining only, and fine-tuning forgets them"
+        return "it has no equations" if config.modulus else forgotten
     if len(problem.question) > 1 or isinstance(problem.question[0], int):
         return "the question is not a single variable"
-    if problem.n_equations > config.max_equations:
-        return f"it has more than {config.max_equations} equations"
+    if problem.n_equations > (most := sum(config.chains) or config.max_equations):
+        return f"it has more than {most} equations"
     if any(len(e.inputs) != len(e.operands) - 1 for e in problem.equations):
-        return "an equation is neither a constant nor a variable plus a constant"
+        return "an equation is neither a constant nor a variable with a constant"
     used = [name for e in problem.equations for name in e.inputs]
-    if not (config.mixed or len(used) == len(set(used)) == problem.n_equations - 1):
+    if not (
+        config.mixed or config.modulus or len(used) == len(set(used)) == problem.n_equations - 1
+    ):
         return "its equations do not form a single chain"
     if problem.depth > len(config.setting) or not config.setting[problem.depth - 1]:
         return f"it has depth {problem.depth}"

@@ -51,15 +51,11 @@ def project(configs: Sequence[RunConfig], slots: Sequence[str]) -> float:
     device = devices.resolve(slots[0])
     pace = {model: _seconds_per_unit(config, device) for model, config in longest.items()}
     free, ends = [0.0] * len(slots), dict[RunConfig | None, float]()
-    for config in sorted(configs, key=lambda config: (_ancestors(config), -work(config))):
+    for config in sorted(configs, key=lambda config: (len(config.lineage()), -work(config))):
         start = max(free[0], ends.get(config.parent, 0))
         ends[config] = start + work(config) * pace[config.model] + OVERHEAD
         heapq.heapreplace(free, ends[config])
     return max(free)
-
-
-def _ancestors(config: RunConfig) -> int:
-    return 1 + _ancestors(config.parent) if config.parent else 0
 
 
 def _seconds_per_unit(config: RunConfig, device: torch.device) -> float:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from paperlib import halting, tokens
 from paperlib.config import check
+from paperlib.curriculum import CHOSEN
 from paperlib.data import why_unfamiliar
 from paperlib.experiments import GENERAL_DATA
 from paperlib.models import Input, Ponder, Transformer, config_of, device_of
@@ -69,6 +70,16 @@ def predict(
     return table.assign(steps=pd.array(steps, dtype="Int64" if None in steps else "int64"))
 
 
+def score(model: Transformer, problems: Sequence[Problem]) -> pd.DataFrame:
+    """`solve`'s table, with each problem's depth, equation count and expected halting step."""
+    logits = halting_logits(model, problems, model.config.steps)
+    return predict(model, problems).assign(
+        expected_steps=halting.expected_step(logits).double().numpy().round(3),
+        depth=[problem.depth for problem in problems],
+        n_equations=[problem.n_equations for problem in problems],
+    )
+
+
 def trace(model: nn.Module, problems: Problems, *, max_steps: int | None = None) -> pd.DataFrame:
     """A row per problem and step: problem, step, lambda, p, prediction, answer, correct.
 
@@ -111,14 +122,17 @@ def halting_logits(model: Transformer, problems: Sequence[Problem], n_steps: int
 
 def caveat(model: nn.Module, problem: Problem) -> str | None:
     """Why the model's answer to `problem` should not be trusted, or None."""
-    if tokens.respelt(problem, config_of(model).vocabulary) is None:
-        return "no prediction: it has more variables than the model has letters"
     trained_on = getattr(model, "trained_on", None)
-    if not trained_on or not (reason := why_unfamiliar(problem, trained_on)):
+    if reason := tokens.why_unspellable(problem, config_of(model).vocabulary):
+        text = f"no prediction: {reason}"
+    elif trained_on and (reason := why_unfamiliar(problem, trained_on)):
+        text = f"outside what the model was trained on: {reason}"
+    else:
         return None
-    text = f"outside what the model was trained on: {reason}"
-    if trained_on.mixed:
+    if not trained_on or (trained_on.modulus if problem.modulus else trained_on.mixed):
         return text
+    if problem.modulus:
+        return f'{text}; the model "ponder-modular" knows mod {CHOSEN.modulus}'
     if why_unfamiliar(problem, GENERAL_DATA):
         return f'{text}; the model "ponder-general" knows more, but not this either'
     return f'{text}; try the model "ponder-general"'

@@ -8,13 +8,14 @@ from math import ceil
 from typing import NamedTuple
 
 from paperlib.config import FIGURES, MODELS, TABLE1, DataConfig, Preset, RunConfig, Setting
+from paperlib.curriculum import CHOSEN, LARGE_MODULUS
 
 ROW3 = TABLE1[2]
 GENERAL_DATA = DataConfig((6000, 28000, 34000, 36000), mixed=True, max_equations=5)
 
 
 class Cell(NamedTuple):
-    """A model and its data, under a preset that `vary` may change. `then` trains it further."""
+    """A model and its data, under a preset that `vary` may change. `then` derives another run."""
 
     kind: str
     setting: Setting | None  # None is pretraining
@@ -94,12 +95,15 @@ SHIPPED = {
     "loop": Cell("loop", TABLE1[4]),
     "ponder": Cell("ponder", FIGURES),
     "ponder-general": Cell("ponder", FIGURES, then=generalise),
+    "ponder-modular": Cell("ponder", None, then=CHOSEN.after),
 }
 STUDY_CELLS = {
     "controls": [cell for cells in CONTROLS.values() for cell in cells.values()],
-    "shipped": list(SHIPPED.values()),
+    "additive": [SHIPPED[name] for name in (*MODELS, "ponder-general")],
     "general": [SHIPPED["ponder-general"]],
     "ponders": [SHIPPED["ponder"], SHIPPED["ponder-general"]],
     "budget": [Cell("loop", FIGURES), SHIPPED["ponder"]],
+    "deeper": [Cell(kind, None, then=CHOSEN.after) for kind in MODELS],
+    "larger": [Cell(kind, None, then=LARGE_MODULUS.after) for kind in MODELS],
 }
 CELLS = PAPER_CELLS | STUDY_CELLS

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from copy import copy
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -56,9 +57,13 @@ class Lab:
         return f"Lab({self.caption})"
 
     @property
+    def seed_count(self) -> str:
+        return f"{len(self.seeds)} seed{'s' * (len(self.seeds) > 1)}"
+
+    @property
     def caption(self) -> str:
         """Where numbers come from; it goes in the corner of every figure."""
-        text = f"{self.preset.name} preset, {len(self.seeds)} seed{'s' * (len(self.seeds) > 1)}"
+        text = f"{self.preset.name} preset, {self.seed_count}"
         return text + (": a code check that learns nothing" if self.name == "smoke" else "")
 
     def on_seeds(self, seeds: Iterable[int]) -> Lab:
@@ -85,12 +90,12 @@ class Lab:
         ]
 
     def configs(self, cells: Cells) -> list[RunConfig]:
-        return [one for group in self.candidates(cells) for one in group]
+        return list(chain(*self.candidates(cells)))
 
     def runs(self, cells: Cells) -> list[Run]:
         """A run for each cell and seed, trained if need be."""
         groups = self.candidates(cells)
-        found = {run.config: run for run in self.obtain([one for g in groups for one in g])}
+        found = {run.config: run for run in self.obtain(list(chain(*groups)))}
         return [
             analysis.choose_beta([found[one] for one in group], self.preset.beta_tie)
             for group in groups
@@ -105,24 +110,25 @@ class Lab:
     def save(
         self,
         name: str,
-        figure: Figure | None,
+        figure: Figure,
         table: pd.DataFrame,
         *,
         caption: str | None = None,
         **texts: str,
-    ) -> Figure | None:
-        """Caption `figure`; given a workspace, write `figures/<name>` as PNG, CSV and `texts`."""
-        if figure:
-            corner = caption or self.caption
-            figure.supxlabel(corner, x=0.995, ha="right", fontsize=8, color="dimgrey")
+    ) -> Figure:
+        """Caption `figure`; given a workspace, write `figures/<name>.png` and its table."""
+        figure.supxlabel(caption or self.caption, x=0.995, ha="right", fontsize=8, color="dimgrey")
         if self.out:
-            folder = self.out / "figures"
-            if figure:
-                with files.replacing(folder / f"{name}.png") as file:
-                    figure.savefig(file, format="png", dpi=130)
-            for suffix, text in {"csv": files.as_csv(table), **texts}.items():
-                files.write(folder / f"{name}.{suffix}", text)
+            with files.replacing(self.out / "figures" / f"{name}.png") as file:
+                figure.savefig(file, format="png", dpi=130)
+        self.save_table(name, table, **texts)
         return figure
+
+    def save_table(self, name: str, table: pd.DataFrame, **texts: str) -> None:
+        """Given a workspace, write `figures/<name>.csv`, and each text under its key as suffix."""
+        if self.out:
+            for suffix, text in {"csv": files.as_csv(table), **texts}.items():
+                files.write(self.out / "figures" / f"{name}.{suffix}", text)
 
 
 def _refuse_unknown_parameters() -> None:

@@ -27,11 +27,12 @@ PAPER_NOTEBOOKS: dict[str, list[str]] = {  # a default reproduction
 }
 STUDY_NOTEBOOKS: dict[str, list[str]] = {
     "07_controls": ["controls"],
-    "08_dummies": ["shipped"],
+    "08_dummies": ["additive"],
     "09_length": ["general"],
     "10_variables": ["ponders"],
     "11_budget": ["budget"],
     "12_playground": [],
+    "13_harder": ["deeper", "larger"],
 }
 
 

@@ -20,7 +20,7 @@ from paperlib.claims import LEARNT
 from paperlib.config import MODELS
 
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9")  # Okabe and Ito
-COLOURS = dict(zip((*MODELS, "ponder-general"), PALETTE, strict=False))
+COLOURS = dict(zip((*MODELS, "ponder-general", "ponder-modular"), PALETTE, strict=False))
 GREY = "#555555"
 AXES = {"n_equations": "Equations", "depth": "Depth"}
 

@@ -7,7 +7,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from graphlib import CycleError, TopologicalSorter
 
 MAX_LENGTH = 1000  # characters in one problem
 MAX_DIGITS = 9  # with 26 variables of two operands each, every answer then fits in 64 bits
@@ -93,6 +92,10 @@ class Problem:
         operands = [x for e in self.equations for x in e.operands] + list(self.question)
         return [x for x in operands if isinstance(x, int)]
 
+    @property
+    def operators(self) -> set[str]:
+        return {self.operator, *(e.operator for e in self.equations)}
+
     def in_solving_order(self) -> list[Equation]:
         """The equations, each after those that it uses."""
         defined: dict[str, Equation] = {}
@@ -100,18 +103,11 @@ class Problem:
             if equation.name in defined:
                 raise ValueError(f"{equation.name} is defined twice")
             defined[equation.name] = equation
-        uses = {name: equation.inputs for name, equation in defined.items()}
-        for operands in (*uses.values(), self.question):
-            for x in operands:
-                if isinstance(x, str) and x not in defined:
-                    raise ValueError(f"{x} is not defined")
-        try:
-            return [defined[name] for name in TopologicalSorter(uses).static_order()]
-        except CycleError as error:
-            *others, last = sorted(set(error.args[1]))
-            if not others:
-                raise ValueError(f"{last} depends on itself") from None
-            raise ValueError(f"{', '.join(others)} and {last} depend on each other") from None
+        order: dict[str, Equation] = {}
+        for x in (*defined, *self.question):
+            if isinstance(x, str) and x not in order:
+                _visit(x, (), defined, order)
+        return list(order.values())
 
     def renamed(self, names: Mapping[str, str]) -> Problem:
         """The same problem with the variables in `names` replaced."""
@@ -124,6 +120,23 @@ class Problem:
             for e in self.equations
         )
         return replace(self, equations=tuple(equations), question=rename(self.question))
+
+
+def _visit(
+    name: str, path: tuple[str, ...], defined: dict[str, Equation], order: dict[str, Equation]
+) -> None:
+    """Add `name`'s equation to `order`, after those that it uses. `path` waits for it."""
+    if name not in defined:
+        raise ValueError(f"{name} is not defined")
+    if name in path:
+        *others, last = sorted(path[path.index(name) :])
+        if not others:
+            raise ValueError(f"{last} depends on itself")
+        raise ValueError(f"{', '.join(others)} and {last} depend on each other")
+    for x in defined[name].operands:
+        if isinstance(x, str) and x not in order:
+            _visit(x, (*path, name), defined, order)
+    order[name] = defined[name]
 
 
 def parse(text: str) -> Problem:

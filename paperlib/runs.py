@@ -15,10 +15,9 @@ import pandas as pd
 import safetensors.torch
 import torch
 
-from paperlib import data, devices, evaluation, halting, locations, store
+from paperlib import data, devices, evaluation, locations, store
 from paperlib.config import RunConfig
-from paperlib.models import Transformer, build_model
-from paperlib.problems import Problem
+from paperlib.models import build_model
 from paperlib.progress import post
 from paperlib.training import CURVE_COLUMNS, train
 
@@ -54,7 +53,11 @@ def execute(
             "test": list(dataset.test),
             "fresh": data.fresh_problems(config.data, config.seed),
         }
-        tables = {split: score(model, problems) for split, problems in splits.items() if problems}
+        tables = {
+            split: evaluation.score(model, problems)
+            for split, problems in splits.items()
+            if problems
+        }
     record = {
         "key": store.key(config),
         "config": asdict(config),
@@ -80,16 +83,6 @@ def prepare_process() -> None:
     torch.set_flush_denormal(True)
     # Freeing one large block makes glibc keep freed memory, which saves page faults at every step.
     torch.empty(31 << 20, dtype=torch.uint8)
-
-
-def score(model: Transformer, problems: list[Problem]) -> pd.DataFrame:
-    """`solve`'s table, with each problem's depth, equation count and expected halting step."""
-    logits = evaluation.halting_logits(model, problems, model.config.steps)
-    return evaluation.predict(model, problems).assign(
-        expected_steps=halting.expected_step(logits).double().numpy().round(3),
-        depth=[problem.depth for problem in problems],
-        n_equations=[problem.n_equations for problem in problems],
-    )
 
 
 def _commit() -> str | None:

@@ -29,16 +29,13 @@ def pending(configs: Iterable[RunConfig], results: Path) -> list[RunConfig]:
     """The runs still to train, with the parents that they need, in the order to start them."""
     priority: dict[RunConfig, float] = {}
     for config in configs:
-        ahead, step = 0.0, config
-        while True:
+        ahead = 0.0
+        for step in reversed(config.lineage()):
             if run := store.find(step, results):
                 run.verify()
                 break
             ahead += work(step)
             priority[step] = max(priority.get(step, 0), ahead)
-            if step.parent is None:
-                break
-            step = step.parent
     return sorted(priority, key=priority.__getitem__, reverse=True)
 
 

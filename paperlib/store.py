@@ -177,7 +177,7 @@ def stored(results: Path) -> list[Run]:
 
 
 def load(model: str | Path) -> Transformer:
-    """A shipped model ("ponder", "ponder-general", "loop" or "vanilla"), or a run's folder's."""
+    """A shipped model, named as in `experiments.SHIPPED`, or the model in a run's folder."""
     if isinstance(model, str) and (wanted := model.strip().lower().replace("_", "-")) in SHIPPED:
         for weights in (locations.published() / "results").glob(f"*/{WEIGHTS}"):
             if model_name((run := Run.open(weights.parent)).config) == wanted:

@@ -57,13 +57,21 @@ def spells(logits: Tensor, answers: Tensor) -> Tensor:
     return ((logits.argmax(dim=-1) == answers) | (answers == PAD)).all(dim=1)
 
 
+def why_unspellable(problem: Problem, vocabulary: str) -> str | None:
+    """Why no renaming fits `problem` into the vocabulary, or None if one does."""
+    if unknown := problem.operators.difference(vocabulary):
+        return f'the model cannot read "{min(unknown)}"'
+    if problem.n_equations > sum(map(str.isalpha, vocabulary)):
+        return "it has more variables than the model has letters"
+    return None
+
+
 def respelt(problem: Problem, vocabulary: str) -> Problem | None:
-    """`problem` in letters that the vocabulary has, or None if it has too few."""
+    """`problem` in letters that the vocabulary has, or None if that cannot be."""
+    if why_unspellable(problem, vocabulary):
+        return None
     names = [equation.name for equation in problem.equations]
-    unknown = [name for name in names if name not in vocabulary]
-    if not unknown:
+    if not (unknown := [name for name in names if name not in vocabulary]):
         return problem
     spare = [c for c in vocabulary if c.isalpha() and c not in names]
-    if len(spare) < len(unknown):
-        return None
     return problem.renamed(dict(zip(unknown, spare, strict=False)))

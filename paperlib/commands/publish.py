@@ -8,17 +8,18 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from paperlib import files, locations, notebooks, store
+from paperlib import curriculum, files, locations, notebooks, store
 from paperlib.config import BETA_SEARCH, RunConfig
 from paperlib.experiments import PAPER_CELLS, SHIPPED, STUDY_CELLS
 from paperlib.lab import Lab
 
 
 def published_configs() -> list[RunConfig]:
-    """Every cell on its published seeds, and the search that chose the preset's β."""
+    """Every cell on its published seeds, the two searches, and the runs that they start from."""
     paper = [config for cells in PAPER_CELLS for config in Lab().configs(cells)]
     studies = [config for cells in STUDY_CELLS for config in Lab().for_studies().configs(cells)]
-    return list(dict.fromkeys([*paper, *studies, *BETA_SEARCH]))
+    ends = [*paper, *studies, *BETA_SEARCH, *curriculum.SEARCH.values()]
+    return list(dict.fromkeys(config for end in ends for config in end.lineage()))
 
 
 def shipped_runs(results: Path) -> list[store.Run]:
@@ -41,12 +42,14 @@ def publish_runs(results: Path) -> None:
         shutil.copytree(run.folder, results / run.folder.name, dirs_exist_ok=True)
     if laptop.results.joinpath("studies").is_dir():
         shutil.copytree(laptop.results / "studies", results / "studies", dirs_exist_ok=True)
+    names = set()
     for run in store.stored(results):
         if run.config not in configs:
             shutil.rmtree(run.folder)
-        elif run.config not in shipped:
+            continue
+        names.add(run.table_name)
+        if run.config not in shipped:
             (run.folder / store.WEIGHTS).unlink(missing_ok=True)
-    names = {run.table_name for run in store.stored(results)}
     for table in results.glob("studies/*/*-seed*.csv"):
         if table.name not in names:
             table.unlink()

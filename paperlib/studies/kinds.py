@@ -18,12 +18,10 @@ from paperlib.studies.tables import Study
 TARGET = 0.97  # for the general model, on each kind at each depth
 
 
-def used_problems(config: RunConfig | None) -> set[Problem]:
+def used_problems(config: RunConfig) -> set[Problem]:
     """All that a run, or a run that it started from, was trained or validated on."""
-    if config is None or config.data.setting is None:
-        return set()
-    dataset = data.build(config.data, config.seed)
-    return {*dataset.train, *dataset.validation} | used_problems(config.parent)
+    datasets = (data.build(run.data, run.seed) for run in config.lineage() if run.data.setting)
+    return {problem for dataset in datasets for problem in (*dataset.train, *dataset.validation)}
 
 
 def measure(run: Run, count: int) -> pd.DataFrame:
@@ -42,7 +40,7 @@ def measure(run: Run, count: int) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["kind", "depth", "n_equations", "n", "accuracy", "steps"])
 
 
-STUDY = Study("kinds", "shipped", measure)
+STUDY = Study("kinds", "additive", measure)
 
 
 def by_depth(table: pd.DataFrame) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
-from paperlib import dummies, effects, plots, runs, tokens
+from paperlib import dummies, effects, evaluation, plots, tokens
 from paperlib.problems import Problem
 from paperlib.store import Run
 from paperlib.studies.tables import Study
@@ -48,7 +48,7 @@ def measure(run: Run, count: int) -> pd.DataFrame:
     seeds = [f"{config.seed} {i}" for i in range(-(-count // 3))]
     for variant in variants():
         problems = [variant.problem(seed, config.data.max_constant) for seed in seeds]
-        scored = runs.score(model, problems).rename(columns={"correct": "accuracy"})
+        scored = evaluation.score(model, problems).rename(columns={"correct": "accuracy"})
         scored["at_ceiling"] = scored.steps == config.model.steps
         scored["length"] = [len(tokens.spell(problem)) for problem in problems]
         means = scored[["length", "accuracy", "steps", "expected_steps", "at_ceiling"]].mean()
@@ -82,7 +82,7 @@ def link_groups(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def draw(table: pd.DataFrame) -> Figure:
-    """Halting step against input length, as dummies are added and as numbers grow."""
+    """Halting step as dummies are added, and as their numbers grow."""
     figure, (added, grown) = plots.panels(2, 10, 3.6)
     drawn = table.query("depth == 2 and needed_digits == 0").groupby("kind", sort=False)
     for (kind, rows), colour in zip(drawn, plots.shades_of(len(drawn)), strict=True):

@@ -13,9 +13,16 @@ from torch import Tensor
 
 from paperlib import evaluation, plots, tokens
 from paperlib.config import check
+from paperlib.experiments import SHIPPED
 from paperlib.layers import EncoderLayer
 from paperlib.models import Transformer
 from paperlib.problems import Problem
+from paperlib.store import load
+
+
+def models_for(problem: Problem) -> dict[str, Transformer]:
+    """The shipped models that were trained with a modulus if `problem` has one, or else without."""
+    return {name: load(name) for name in SHIPPED if ("modular" in name) == bool(problem.modulus)}
 
 
 def answers(models: Mapping[str, Transformer], problem: Problem) -> pd.DataFrame:
@@ -71,14 +78,16 @@ def draw_attention(model: Transformer, problem: Problem, step: int) -> Figure | 
     """A panel for each head, whose rows are shaded by what they read; or why there is none."""
     check("step", step, 1, model.config.steps)
     if (spelt := tokens.respelt(problem, model.config.vocabulary)) is None:
-        return "The problem has more variables than the model has letters."
-    text, heads = tokens.spell(problem), attention(model, tokens.spell(spelt))[step - 1]
+        return f"No picture: {tokens.why_unspellable(problem, model.config.vocabulary)}."
+    text, heads = list(tokens.spell(problem)), attention(model, tokens.spell(spelt))[step - 1]
+    if by_equation := model.config.positions == "equations":
+        text = ["question", *map(str, problem.equations or ["sum"])]
     figure, axes = plots.panels(2, 9, 2.2 * len(heads), sharey=False, rows=-(-len(heads) // 2))
     for i, (ax, weights) in enumerate(zip(axes, heads, strict=False)):
         image = ax.imshow(weights, cmap="Greys", vmin=0, vmax=1)
         ax.set(title=f"Step {step}, head {i + 1}", xlabel="is read", ylabel="reads")
-        ax.set_xticks(range(len(text)), list(text))
-        ax.set_yticks(range(len(text)), list(text))
+        ax.set_xticks(range(len(text)), text, rotation=90 * by_equation)
+        ax.set_yticks(range(len(text)), text)
         ax.tick_params(length=0, labelsize=8)
     figure.colorbar(image, ax=axes, shrink=0.4, label="Attention")
     return figure

@@ -5,7 +5,7 @@ from __future__ import annotations
 from paperlib import claims
 from paperlib.effects import Interval
 from paperlib.lab import Lab
-from paperlib.studies import matched, probe, swap
+from paperlib.studies import harder, matched, probe, swap
 
 
 def c6(lab: Lab) -> claims.Judged:
@@ -20,11 +20,22 @@ def h1(lab: Lab) -> claims.Judged:
     )
 
 
+def h2(lab: Lab) -> claims.Judged:
+    return claims.h2(harder.parts(harder.DEEPER.table(lab), harder.LARGER.table(lab)))
+
+
+JUDGES = {
+    "C6": (c6, [matched.STUDY]),
+    "H1": (h1, [probe.STUDY, swap.STUDY]),
+    "H2": (h2, [harder.DEEPER, harder.LARGER]),
+}
+
+
 def stored(lab: Lab) -> dict[str, claims.Judged]:
     """Each verdict on the seeds whose tables the workspace has. Nothing is trained or measured."""
     found = {}
-    for claim, judge, studies in (("C6", c6, [matched]), ("H1", h1, [probe, swap])):
-        if seeds := set.intersection(*(study.STUDY.stored_seeds(lab) for study in studies)):
-            verdict, ours = judge(lab.on_seeds(sorted(seeds)))
-            found[claim] = verdict, f"{ours} ({len(seeds)} seed{'s' * (len(seeds) > 1)})"
+    for claim, (judge, studies) in JUDGES.items():
+        if seeds := set.intersection(*(study.stored_seeds(lab) for study in studies)):
+            verdict, ours = judge(fewer := lab.on_seeds(sorted(seeds)))
+            found[claim] = verdict, f"{ours} ({fewer.seed_count})"
     return found

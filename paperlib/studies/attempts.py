@@ -1,0 +1,46 @@
+"""The search for a setting that learns deeper chains. It reads validation data only."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from paperlib import analysis
+from paperlib.config import TUNING_SEED
+from paperlib.curriculum import SEARCH, TIE, TRAINED_DEPTH
+from paperlib.lab import Lab
+
+UNSEEN = f"depth {TRAINED_DEPTH + 1}"
+
+
+def table() -> pd.DataFrame:
+    """A row for each committed attempt: its cost over all stages, its accuracy and its halting."""
+    rows = []
+    for name, config in SEARCH.items():
+        stages = Lab("published").obtain(config.lineage())
+        scored = analysis.predictions(stages[-1:], "validation")
+        seen, unseen = scored[scored.depth <= TRAINED_DEPTH], scored[scored.depth > TRAINED_DEPTH]
+        rows.append(
+            {
+                "setting": name,
+                "training steps": sum(run.record["steps"] for run in stages),
+                "core-minutes": sum(run.record["seconds"] for run in stages) / 60,
+                f"depths 1–{TRAINED_DEPTH}": seen.correct.mean(),
+                UNSEEN: unseen.correct.mean(),
+                f"halting step, {UNSEEN}": unseen.steps.mean(),
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def choose(attempts: pd.DataFrame) -> str:
+    """The first setting within `TIE` of the best accuracy at the depth that training left out."""
+    return attempts.setting[attempts[UNSEEN] >= attempts[UNSEEN].max() - TIE].iloc[0]
+
+
+def as_markdown(attempts: pd.DataFrame) -> str:
+    rounded = attempts.drop(columns="chosen").round(3).round({"core-minutes": 1})
+    caption = (
+        f"Validation accuracy of Ponder (laptop preset, seed {TUNING_SEED}). "
+        f'Chosen: "{choose(attempts)}".'
+    )
+    return analysis.as_markdown(rounded, caption)
