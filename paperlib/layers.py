@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from paperlib.config import ModelConfig
-from paperlib.tokens import CLS, PAD, SEP
+from paperlib.tokens import CLS, PAD, SEP, in_question
 
 
 class Memory(NamedTuple):
@@ -62,12 +62,13 @@ class Layer(nn.Module):
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
         """softmax(q kᵀ / √d + bias) v, with the heads joined again."""
-        if bias.requires_grad and not q.is_cuda:  # the fused CPU kernel cannot learn a bias
+        # The fused CPU kernel cannot learn a bias, and is slow on very few positions.
+        if bias.requires_grad and not q.is_cuda:
             batch_heads = q.shape[:2]
             q, k, v, bias = (x.flatten(0, 1) for x in (q, k, v, bias))
             weights = bias.baddbmm(q, k.mT, alpha=q.shape[-1] ** -0.5).softmax(dim=-1)
             y = self.drop(weights).bmm(v).unflatten(0, batch_heads)
-        elif self.config.positions == "equations" and not q.is_cuda:  # and is slow on few positions
+        elif self.config.positions == "equations" and not q.is_cuda:
             y = self.drop((q @ k.mT * q.shape[-1] ** -0.5 + bias).softmax(dim=-1)) @ v
         else:
             dropout = self.config.dropout if self.training else 0.0
@@ -159,9 +160,9 @@ class EquationEmbedding(nn.Module):
         """-> (batch, 1 + equations, width), and which of those positions are padding"""
         index = torch.arange(source.shape[1], device=source.device)
         breaks = (source == CLS) | (source == self.comma) | (source == SEP)
-        in_question = (source == SEP).cumsum(dim=1) > 0
-        position = breaks.cumsum(dim=1) * ~in_question
-        offset = index - (index * breaks).cummax(dim=1).values - 1 + 2 * in_question
+        asking = in_question(source)
+        position = breaks.cumsum(dim=1) * ~asking
+        offset = index - (index * breaks).cummax(dim=1).values - 1 + 2 * asking
         vectors = F.embedding(offset.clamp(0, self.OFFSETS - 1) * self.size + source, self.table)
         positions = index[: int(position.max()) + 1]
         belongs = (position[:, None] == positions[:, None]) & ~(breaks | (source == PAD))[:, None]

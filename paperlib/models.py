@@ -18,7 +18,7 @@ from paperlib.layers import (
     RelativePositions,
     sinusoids,
 )
-from paperlib.tokens import PAD, SEP
+from paperlib.tokens import PAD, in_question
 
 
 class Input(NamedTuple):
@@ -69,8 +69,7 @@ class Transformer(nn.Module):
         if self.config.positions == "sinusoidal":
             x = x + sinusoids(source.shape[1], self.config.width, source.device)
             return Input(F.dropout(x, self.config.dropout, self.training), padding, padding)
-        in_question = (source == SEP).cumsum(dim=1, dtype=torch.int32) > 0  # a segment embedding
-        x = x + in_question[..., None] * self.question_mark
+        x = x + in_question(source)[..., None] * self.question_mark  # a segment embedding
         return Input(x, padding, padding + self.positions(source.shape[1]))
 
     def step(self, n: int, x: Input, state: Tensor) -> Tensor:
@@ -162,18 +161,20 @@ class Ponder(Transformer):
         """Equation 1 at every step: y_n, (batch, N, answer length, vocabulary); λ_n, (batch, N)."""
         x = self.embed(source)
         states = self.encode(x, n_steps)
-        if self.config.readout == "cls":  # every step's one pass, as a single batch
-            first = torch.cat([state[:, :1] for state in states])
-            read = self.read(first, x.padding[:1, ..., :1])
-            answers = self.decode(prefix.repeat(len(states), 1), read)
-            answers = answers.unflatten(0, (len(states), -1)).transpose(0, 1)
-        elif self.config.ponder_decoder == "carry":  # so step n's passes begin step n + 1's
-            y = torch.stack(list(self.passes(prefix, self.memories(states, x.padding))), dim=1)
-            answers = self.output(self.norm(y))
-        else:
-            memories = (self.memories(states[: n + 1], x.padding) for n in range(len(states)))
-            answers = torch.stack([self.decode(prefix, m) for m in memories], dim=1)
+        answers = self.decode_each(prefix, states, x.padding)
         return answers, torch.stack([self.halting_logit(state) for state in states], dim=1)
+
+    def decode_each(self, prefix: Tensor, states: Sequence[Tensor], padding: Tensor) -> Tensor:
+        """What `decode` gives if the encoder stops at each step, with shared work done once."""
+        if self.config.readout == "cls":  # every step's one pass, as a single batch
+            read = self.read(torch.cat([state[:, :1] for state in states]), padding[:1, ..., :1])
+            answers = self.decode(prefix.repeat(len(states), 1), read)
+            return answers.unflatten(0, (len(states), -1)).transpose(0, 1)
+        if self.config.ponder_decoder == "carry":  # step n's passes begin step n + 1's
+            y = torch.stack(list(self.passes(prefix, self.memories(states, padding))), dim=1)
+            return self.output(self.norm(y))
+        memories = (self.memories(states[: n + 1], padding) for n in range(len(states)))
+        return torch.stack([self.decode(prefix, m) for m in memories], dim=1)
 
 
 def build_model(config: ModelConfig, seed: int = 0) -> Transformer:

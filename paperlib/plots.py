@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from matplotlib.patches import FancyBboxPatch
 from matplotlib.ticker import MaxNLocator
 
 from paperlib.analysis import PAPER_TABLE1
-from paperlib.claims import LEARNT
 from paperlib.config import MODELS
 
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9")  # Okabe and Ito
@@ -140,35 +138,6 @@ def halting(histogram: pd.DataFrame, by: str, title: str) -> Figure:
         ax.set(xlabel="Halting step", xticks=shares.index, ylim=(0, 1.02))
     axes[0].set_ylabel("Share of problems")
     figure.suptitle(title)
-    return figure
-
-
-def halting_controls(groups: pd.DataFrame) -> Figure:
-    """Figures 3 and 4 as mean steps, a column for each control. `groups` has a row a seed."""
-    controls = list(groups.control.unique())
-    figure, axes = panels(len(controls), 9, 5.5, rows=2)
-    views = [("n_equations", "depth == 2", "Figure 3"), ("depth", "n_equations == 4", "Figure 4")]
-    for ax, ((x, query, title), control) in zip(axes, product(views, controls), strict=True):
-        rows = groups[groups.control == control].query(query)
-        seed_lines(ax, rows, x, "mean_step", color=COLOURS["ponder"])
-        failing = rows[rows.accuracy < LEARNT]
-        crosses = ax.scatter(failing[x], failing.mean_step, marker="x", c="black", zorder=3)
-        ceiling = ax.axhline(rows.n_steps.max(), color=GREY, linestyle=":")
-        ax.set(xlabel=AXES[x], xticks=rows[x].unique(), title=f"{title}, {control}")
-    for ax in axes[:: len(controls)]:
-        ax.set_ylabel("Mean halting step")
-    axes[0].legend([ceiling, crosses], ["N", f"accuracy under {LEARNT}"], frameon=False)
-    return figure
-
-
-def controls(scores: pd.DataFrame, title: str) -> Figure:
-    """Loop's accuracy under each control: a bar for the mean, a dot for each seed."""
-    figure, (ax,) = panels(1, 7, 1.3 + 0.5 * scores.control.nunique())
-    means = scores.groupby("control", sort=False).accuracy.mean()
-    ax.barh(means.index, means, color=COLOURS["loop"])
-    ax.scatter(scores.accuracy, scores.control, s=12, c="black", zorder=3)
-    ax.set(xlabel="Test accuracy", xlim=(0, 1.02), title=title)
-    ax.invert_yaxis()
     return figure
 
 

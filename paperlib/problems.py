@@ -151,7 +151,7 @@ def parse(text: str) -> Problem:
     if quoted := re.fullmatch(r'["“](.*)["”][,\s]*', text):  # as spreadsheets save a cell
         text = quoted[1]
     text, modulus = _without_modulus(re.sub(r"^q\s*:", "", text))
-    text = re.sub(r"\?\s*[.。]\s*$", "?", text)
+    text = re.sub(r"\?\s*[.。][\s,]*$", "?", text)
     equations, questions = [], []
     for part in filter(None, map(str.strip, text.split(","))):
         left, equals, right = map(str.strip, part.partition("="))
@@ -185,13 +185,17 @@ def as_problem(problem: Problem | str) -> Problem:
 
 def _without_modulus(text: str) -> tuple[str, int | None]:
     """Take `mod 7` or `(mod 7)` out of the text. It holds for the whole problem."""
-    pattern = r"\(?\s*(?<![a-z])mod(?:ulo)?\s*([0-9]+)(?![0-9]|\.[0-9])\s*\)?(?:\s*[.。]$)?"
+    pattern = r"\(?\s*(?<![a-z])mod(?:ulo)?\s*([0-9]+)\s*\)?\s*(?:[,:]|[.。]?$)"
     moduli = {_number(digits) for digits in re.findall(pattern, text)}
     if len(moduli) > 1:
         raise ValueError("there is more than one modulus; one holds for the whole problem")
-    text = re.sub(pattern, " ", text)
-    if re.search(r"\bmod(ulo)?\b", text):
-        raise ValueError('"mod" needs a whole number after it, as in "b=? mod 7"')
+    parts = re.sub(pattern, "\0,", text).split(",")  # marks the parts that had it
+    local = moduli and all(re.search(r"=\s*\w", part) for part in parts if "\0" in part)
+    if local and any(re.search("[-+*]", part) for part in parts if "\0" not in part):
+        raise ValueError('only some equations have "mod"; put it on all, or after the question')
+    text = ",".join(parts).replace("\0", "")
+    if re.search(r"(?<![a-z])mod(ulo)?(?![a-z])", text):
+        raise ValueError('"mod" needs a whole number, at the end of an equation: "b=? mod 7"')
     return text, moduli.pop() if moduli else None
 
 

@@ -39,20 +39,22 @@ def expected_accuracy(rule: Callable[[Problem], list[int]], problems: Sequence[P
     return sum(chances) / len(problems)
 
 
-def beside_table1(runs: Sequence[Run]) -> pd.DataFrame:
-    """A row for each run: its test accuracy, the same without twins, and each rule's.
+def twins(dataset: data.Dataset) -> list[Problem]:
+    """The test problems that equal a training problem after renaming and reordering."""
+    seen = set(map(data.canonical, dataset.train))
+    return [problem for problem in dataset.test if data.canonical(problem) in seen]
 
-    A twin is a test problem that equals a training problem after renaming and reordering.
-    """
+
+def beside_table1(runs: Sequence[Run]) -> pd.DataFrame:
+    """A row for each run: its test accuracy, the same without twins, and each rule's."""
     rows = []
     for (config, seed), sharing in _by_data(runs).items():
         dataset = data.build(config, seed)
-        seen = set(map(data.canonical, dataset.train))
-        twins = {str(p) for p in dataset.test if data.canonical(p) in seen}
+        repeated = set(map(str, twins(dataset)))
         rules = {name: expected_accuracy(rule, dataset.test) for name, rule in RULES.items()}
         for run in sharing:
             test = run.predictions.query("split == 'test'")
-            is_twin = test.problem.isin(twins)
+            is_twin = test.problem.isin(repeated)
             scores = {"accuracy": test.correct.mean(), "twins": is_twin.mean()}
             rows.append(labels(run) | scores | {"no twins": test.correct[~is_twin].mean()} | rules)
     return pd.DataFrame(rows)

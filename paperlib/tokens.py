@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from paperlib.config import VOCABULARY
@@ -41,6 +42,16 @@ def encode_answers(problems: Sequence[Problem], vocabulary: str, width: int) -> 
     if len(str(largest)) >= width:
         raise ValueError(f"the answer {largest} needs a model with answer_length above {width}")
     return encode([f"{p.answer}{vocabulary[END]}" for p in problems], vocabulary, width)
+
+
+def in_question(source: Tensor) -> Tensor:
+    """Whether each token lies at or after the first [SEP].  (batch, length) -> the same"""
+    return (source == SEP).cumsum(dim=1, dtype=torch.int32) > 0
+
+
+def prefix_of(answers: Tensor) -> Tensor:
+    """What the decoder is given when it is teacher-forced: [CLS], then the answer so far."""
+    return F.pad(answers[:, :-1], (1, 0), value=CLS)
 
 
 def decode(tokens: Tensor, vocabulary: str = VOCABULARY) -> list[int | None]:

@@ -25,7 +25,7 @@ from paperlib.data import Dataset
 from paperlib.files import reading, replacing
 from paperlib.models import config_of
 from paperlib.optimisers import make_optimisers
-from paperlib.tokens import CLS, PAD, spells
+from paperlib.tokens import PAD, prefix_of, spells
 
 CHECKPOINT_SECONDS = 30
 CURVE_COLUMNS = ["step", "seconds", "loss", "depth", "n_equations", "n", "accuracy", "steps"]
@@ -70,6 +70,7 @@ def train(
 
     `model(source, prefix)` returns logits, (batch, answer length, vocabulary). A model that halts
     returns a pair: such logits for each step, (batch, N, ...), and those of λ_n, (batch, N).
+    If the recipe has `loops`, the model gets each batch's number of steps as a third argument.
     With a `checkpoint` file, an interrupted call goes on from it when it is made again.
     """
     if not isinstance(data, Dataset):
@@ -149,7 +150,7 @@ class Trainer:
         return self.recipe.rate * rise * fall
 
     def step(self, source: Tensor, answers: Tensor) -> None:
-        """One update. Nothing in it waits for the device."""
+        """One update. The loop itself never waits for the device."""
         # Dropout and the loop count depend on the step alone, so a resumed run draws the same.
         generators = torch.cuda.default_generators
         generator = generators[source.device.index] if source.is_cuda else torch.default_generator
@@ -222,7 +223,7 @@ def outputs(
 ) -> tuple[Tensor, Tensor | None]:
     """Teacher-forced logits, (batch, steps, answer length, vocabulary), and any halting logits."""
     with devices.autocast(source.device):
-        result = model(source, F.pad(answers[:, :-1], (1, 0), value=CLS), *n_steps)
+        result = model(source, prefix_of(answers), *n_steps)
     return (result[:, None], None) if isinstance(result, Tensor) else result
 
 

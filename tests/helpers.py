@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 DATA = Path(__file__).parent / "data"
 CPU = torch.device("cpu")
 STYLES = {"laptop": SMOKE.model, "paper": replace(PAPER.model, width=16, heads=2, feed_forward=16)}
+STYLES["modular"] = replace(SMOKE.model, positions="equations", normalise=True, readout="cls")
 
 
 def tiny(kind="ponder", style="laptop", **changes):

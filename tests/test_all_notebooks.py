@@ -19,7 +19,7 @@ def test_smoke_reproduction_uses_its_own_kernel_and_writes_every_figure(tmp_path
     arguments = ["--preset", "smoke", "--out", out.name, "--only", *notebooks.available()]
     done = command("paperlib", "reproduce", *arguments, **options)
     assert done.returncode == 0, done.stderr
-    assert len(store.stored(out / "results")) == 30
+    assert len(store.stored(out / "results")) == 36
     for folder in ("figures", "notebooks"):
         committed = {path.name for path in (ROOT / folder).glob("[!.]*")}
         assert {path.name for path in (out / folder).iterdir()} == committed

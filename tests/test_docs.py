@@ -5,7 +5,7 @@ import pytest
 from helpers import ROOT
 
 
-@pytest.mark.parametrize("page", ["api.md", "runs.md"])
+@pytest.mark.parametrize("page", ["api.md", "runs.md", "development.md"])
 def test_the_python_examples_run(page):
     blocks = re.findall(
         r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL

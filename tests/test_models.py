@@ -23,8 +23,9 @@ def test_the_models_differ_only_in_sharing_and_halting():
 def test_vanilla_with_six_equal_layers_is_loop(style, chains):
     vanilla, loop = tiny("vanilla", style), tiny("loop", style)
     vanilla.load_state_dict(loop.state_dict(), strict=False)
-    for i in range(6):
-        vanilla.encoder[i], vanilla.decoder[i] = loop.encoder[0], loop.decoder[0]
+    for layers, shared in ((vanilla.encoder, loop.encoder), (vanilla.decoder, loop.decoder)):
+        for i in range(len(layers)):
+            layers[i] = shared[0]
     batch = tensors(loop, chains.test)
     assert torch.allclose(outputs(vanilla, *batch)[0], outputs(loop, *batch)[0], atol=1e-5)
 
@@ -46,12 +47,14 @@ def test_padding_and_neighbours_change_nothing(kind, style, chains):
 @each_style
 def test_one_step_changes_every_parameter(kind, style, chains):
     model = tiny(kind, style)
-    recipe = {"laptop": replace(SMOKE.fine_tuning, weight_decay=0), "paper": PAPER.fine_tuning}
+    recipe = PAPER.fine_tuning if style == "paper" else replace(SMOKE.fine_tuning, weight_decay=0)
     before = {name: p.clone() for name, p in model.named_parameters()}
-    trainer = Trainer(model, recipe[style])
+    trainer = Trainer(model, recipe)
     trainer.history.steps = 1
     trainer.step(*tensors(model, chains.test))
-    assert [name for name, p in model.named_parameters() if torch.equal(p, before[name])] == []
+    same = [name for name, p in model.named_parameters() if torch.equal(p, before[name])]
+    unused = ["decoder.0.cross_q.weight"] * (style == "modular")  # attention over one position
+    assert same == unused
 
 
 def test_frozen_embeddings_stay(chains):

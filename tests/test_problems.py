@@ -25,6 +25,12 @@ from paperlib.problems import MAX_LENGTH
         ("a=2, b=3, c=a+b, c=?", 5, 3, 3),
         ("a=2, b=a+a, c=b+a, c=?", 6, 3, 3),
         ("a=5000, b=a+1, b=?", 5001, 2, 2),
+        ("a=3, b=a*4, b=? mod 7", 5, 2, 2),
+        ("a=3, b=a-5, c=1-b, c=? mod 10", 3, 3, 3),
+        ("a=25, a=? mod 10", 5, 1, 1),
+        ("a=3, b=4, a*b=? mod 5", 2, 2, 2),
+        ("922 * 312 = mod 1000", 664, 0, 0),
+        ("m=3, o=m*m, d=o-m, d=? mod 7", 6, 3, 3),
     ],
 )
 def test_exact_solver(text, answer, depth, n_equations):
@@ -56,6 +62,23 @@ def test_typed_forms_read_as_the_clean_one(typed):
     assert str(parse(typed)) == "a=1, b=a+1, b=?"
 
 
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "a=3,b=a*4,c=b-1,c=?mod7",
+        "a = 3, b = a × 4, c = b − 1, c = ? (mod 7)",
+        "A=3; B=A·4; C=B–1; C=?; MOD 7.",
+        "ａ＝３、ｂ＝ａ＊４、ｃ＝ｂー１、ｃ＝？（ｍｏｄ　７）",
+        "mod 7: a=3, b=a*4, c=b-1, c=?",
+        "modulo 07, a=3, b=a*4, c=b-1, c=",
+        "a=3, b=a*4 mod 7, c=b-1 mod 7, c=?",
+        '"a=3, b=a*4, c=b-1, c=? mod 7"',
+    ],
+)
+def test_typed_forms_of_a_modular_problem(typed):
+    assert str(parse(typed)) == "a=3, b=a*4, c=b-1, c=? mod 7"
+
+
 def test_a_sum_may_end_in_a_question_mark():
     assert parse("25+32=?") == parse("25 + 32 =")
 
@@ -76,6 +99,19 @@ def test_a_sum_may_end_in_a_question_mark():
         ("a=1,000, a=?", '"000" is not an equation'),
         ("a=1 000, a=?", '"1 000" is neither a number'),
         ("a=6, b=a/2, b=?", '"/" is not an operator of the language'),
+        ("a=6, b=a-2, b=?", '"-" needs a modulus'),
+        ("6*2=", '"[*]" needs a modulus'),
+        ("a=-2, a=? mod 7", "no negative numbers"),
+        ("a=1, b=a*-2, b=? mod 7", "no negative numbers"),
+        ("a=1, b=a*2+1, b=? mod 7", "more than two operands"),
+        ("a=1, a=? mod 0", "at least 2"),
+        ("a=1, a=? mod 1", "at least 2"),
+        ("a=1, a=? mod", "needs a whole number"),
+        ("a=1, a=? mod -7", "needs a whole number"),
+        ("a=1, a=? mod 7.5", "needs a whole number"),
+        ("a=1 mod 5, a=? mod 7", "more than one modulus"),
+        ("a=3, b=a*4 mod 7, c=b+5, c=?", "only some equations"),
+        ("a=1, b=a mod 7 + 1, b=?", "end of an equation"),
         ("a=1 b=a+1 b=?", "put commas between equations"),
         ("ab=1, ab=?", '"ab" is not a variable'),
         ("a=1+2+3, a=?", "more than two operands"),
@@ -94,7 +130,9 @@ def test_refusals_name_the_cause(text, cause):
 
 
 PIECES = st.lists(
-    st.sampled_from(["a=", "b=", "a", "b", "1", "07", "+", ",", ",a=?", "?", " ", "³"])
+    st.sampled_from(
+        ["a=", "b=", "a", "b", "1", "07", "+", "-", "*", "mod", "mod 7", ",", ",a=?", "?", " ", "³"]
+    )
 )
 
 
@@ -108,7 +146,7 @@ def test_any_text_gives_a_problem_or_a_one_line_value_error(text):
     else:
         assert isinstance(problem, Problem)
         assert parse(str(problem)) == problem
-        assert set(str(problem)) <= set("abcdefghijklmnopqrstuvwxyz0123456789+=,? ")  # no markup
+        assert set(str(problem)) <= set("abcdefghijklmnopqrstuvwxyz0123456789+-*=,? ")  # no markup
 
 
 def test_the_language_does_not_import_torch():

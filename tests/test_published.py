@@ -9,11 +9,12 @@ import pytest
 from matplotlib.figure import Figure
 
 from helpers import ROOT
-from paperlib import analysis, data, notebooks, store
+from paperlib import analysis, curriculum, data, evaluation, notebooks, parse, store
 from paperlib.commands import publish
 from paperlib.config import BETA_SEARCH, LAPTOP, TABLE1
 from paperlib.experiments import SHIPPED
 from paperlib.lab import Lab
+from paperlib.studies import attempts
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -42,6 +43,23 @@ def test_the_presets_beta_won_the_search():
     assert LAPTOP.betas == (
         analysis.choose_beta(Lab().obtain(BETA_SEARCH), LAPTOP.beta_tie).config.recipe.beta,
     )
+
+
+def test_the_chosen_levers_won_a_search_that_had_no_test_set():
+    assert curriculum.ATTEMPTS[attempts.choose(attempts.table())] is curriculum.CHOSEN
+    for run in Lab().obtain(list(curriculum.SEARCH.values())):
+        assert set(run.predictions.split) == {"validation"} and run.predictions.depth.max() == 5
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_shipped_weights_give_the_answers_and_steps_that_their_runs_stored(name):
+    (run,) = [
+        r for r in publish.shipped_runs(ROOT / "results") if store.model_name(r.config) == name
+    ]
+    stored = run.predictions.query("split == 'test'").sample(200, random_state=0)
+    again = evaluation.predict(store.load(name), list(map(parse, stored.problem)))
+    for column in ("prediction", "steps"):  # another CPU may round one close call the other way
+        assert (again[column].fillna(-1).to_numpy() != stored[column].fillna(-1)).sum() <= 1
 
 
 def test_committed_figures_come_from_the_committed_runs(tmp_path, monkeypatch):
@@ -84,10 +102,10 @@ def test_notebooks_are_committed_executed_and_clean(name):
 
 def test_imports_flow_one_way():
     flow = (
-        "config experiments problems files locations dummies data tokens devices halting layers "
-        "models batches optimisers training evaluation store estimates progress runs executors "
-        "scheduling effects analysis shortcuts claims lab plots display notebooks commands cli "
-        "__main__ studies"
+        "config curriculum experiments problems files locations dummies modular data tokens "
+        "devices halting layers models batches optimisers training evaluation store estimates "
+        "progress runs executors scheduling effects analysis shortcuts claims lab plots display "
+        "notebooks commands cli __main__ studies"
     )
     rank = {name: i for i, name in enumerate(flow.split())}
     for path in (ROOT / "paperlib").rglob("*.py"):

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import product
 
 import pandas as pd
+from matplotlib.figure import Figure
 
-from paperlib import analysis
+from paperlib import analysis, plots
+from paperlib.claims import LEARNT
 from paperlib.experiments import CONTROLS
 from paperlib.lab import Lab
 from paperlib.store import Run
@@ -31,3 +34,32 @@ def outcome(runs: Sequence[Run], depth: int) -> pd.DataFrame:
     accuracy = test(runs).query(f"depth == {depth}").groupby("seed").correct.mean()
     effort = analysis.effort(runs)[["seed", "steps", "stopped"]]
     return effort.assign(accuracy=effort.seed.map(accuracy))
+
+
+def draw_halting(groups: pd.DataFrame) -> Figure:
+    """Figures 3 and 4 as mean steps, a column for each control. `groups` has a row a seed."""
+    controls = list(groups.control.unique())
+    figure, axes = plots.panels(len(controls), 9, 5.5, rows=2)
+    views = [("n_equations", "depth == 2", "Figure 3"), ("depth", "n_equations == 4", "Figure 4")]
+    for ax, ((x, query, title), control) in zip(axes, product(views, controls), strict=True):
+        rows = groups[groups.control == control].query(query)
+        plots.seed_lines(ax, rows, x, "mean_step", color=plots.COLOURS["ponder"])
+        failing = rows[rows.accuracy < LEARNT]
+        crosses = ax.scatter(failing[x], failing.mean_step, marker="x", c="black", zorder=3)
+        ceiling = ax.axhline(rows.n_steps.max(), color=plots.GREY, linestyle=":")
+        ax.set(xlabel=plots.AXES[x], xticks=rows[x].unique(), title=f"{title}, {control}")
+    for ax in axes[:: len(controls)]:
+        ax.set_ylabel("Mean halting step")
+    axes[0].legend([ceiling, crosses], ["N", f"accuracy under {LEARNT}"], frameon=False)
+    return figure
+
+
+def draw_accuracy(scores: pd.DataFrame, title: str) -> Figure:
+    """Loop's accuracy under each control: a bar for the mean, a dot for each seed."""
+    figure, (ax,) = plots.panels(1, 7, 1.3 + 0.5 * scores.control.nunique())
+    means = scores.groupby("control", sort=False).accuracy.mean()
+    ax.barh(means.index, means, color=plots.COLOURS["loop"])
+    ax.scatter(scores.accuracy, scores.control, s=12, c="black", zorder=3)
+    ax.set(xlabel="Test accuracy", xlim=(0, 1.02), title=title)
+    ax.invert_yaxis()
+    return figure

@@ -8,7 +8,6 @@ from itertools import product
 
 import pandas as pd
 import torch
-import torch.nn.functional as F
 from matplotlib.figure import Figure
 from torch import Tensor
 
@@ -54,14 +53,14 @@ def after_swap(
     config = model.config
     sources = [tokens.encode(list(map(tokens.spell, p)), config.vocabulary) for p in (old, new)]
     donor, x = map(model.embed, sources)
-    in_question = (sources[1] == tokens.SEP).cumsum(dim=1)[..., None] > 0
+    in_question = tokens.in_question(sources[1])[..., None]
     states = [model.encode(x, step)[-1].where(in_question, model.encode(donor, step)[-1])] * step
     for n in range(step, step + MORE_STEPS):
         states.append(model.step(n, x, states[-1]))
 
     def writes(problems: Sequence[Problem]) -> Tensor:
         answers = tokens.encode_answers(problems, config.vocabulary, config.answer_length)
-        prefix, found = F.pad(answers[:, :-1], (1, 0), value=tokens.CLS), []
+        prefix, found = tokens.prefix_of(answers), []
         for n in range(step, len(states) + 1):
             logits = model.decode(prefix, model.memories(states[:n], x.padding))
             found.append(tokens.spells(logits, answers))
