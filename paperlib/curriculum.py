@@ -16,7 +16,9 @@ from paperlib.config import (
 )
 
 TEST_STEPS = 24  # N of Loop and Ponder once they are trained: three for each level of depth 8
-LAYERS = 9  # of Vanilla; the most loops that the others train with
+LAYERS = (
+    9  # of Vanilla: as many as depth 8 should need, one for each level and one for the question
+)
 TRAINED_DEPTH = 4
 TIE = 0.005  # attempts this close on validation count as equal, and the first listed wins
 
@@ -36,6 +38,7 @@ class Stage(NamedTuple):
     rate: float
     target: float = 0.7
     decay: int = 0
+    loops: tuple[int, ...] = ()  # in place of the levers' own
 
 
 CURRICULUM = (
@@ -94,7 +97,7 @@ class Levers:
             _RECIPE,
             rate=stage.rate,
             batch_size=stage.batch_size,
-            loops=() if kind == "vanilla" else tuple(n - fewer for n in self.loops),
+            loops=() if kind == "vanilla" else tuple(n - fewer for n in stage.loops or self.loops),
             target=stage.target,
             max_steps=stage.max_steps,
             min_decay=stage.decay,
@@ -107,22 +110,24 @@ class Levers:
 
 
 _HALF_BATCHES = tuple(stage._replace(batch_size=stage.batch_size // 2) for stage in CURRICULUM)
+_MORE_LOOPS = CURRICULUM[-1]._replace(loops=tuple(range(6, 15)))
 
-# Each takes one lever away from the first.
+# Each changes the first. Six take a lever away; the last two were added to stop answers drifting.
 ATTEMPTS = {
-    "all levers": Levers(),
+    "base": Levers(),
     "a fixed loop count": Levers(loops=(LAYERS,)),
     "the paper's prior": Levers(lambda_p=0.25, beta=0.01),
     "no normalised state": Levers(normalise=False),
     "input fed once": Levers(reinject=False),
     "no curriculum": Levers(stages=(CURRICULUM[-1]._replace(max_steps=2000),)),
     "a position for each character": Levers(stages=_HALF_BATCHES, positions="relative"),
+    "6–14 loops at the end": Levers(stages=(*CURRICULUM[:-1], _MORE_LOOPS)),
+    "the same, for longer": Levers(stages=(*CURRICULUM[:-1], _MORE_LOOPS._replace(decay=3000))),
 }
-CHOSEN = ATTEMPTS["all levers"]  # the winner, by `studies.attempts.choose`
+CHOSEN = ATTEMPTS["base"]  # the winner, by `studies.attempts.choose`
 
 # One operation on larger numbers, whose tables are ten times the size.
-LARGE_MODULUS = replace(
-    CHOSEN,
+LARGE_MODULUS = Levers(
     modulus=23,
     stages=(
         Stage((2,), (4000, 30000), 256, 2000, 1e-2),
