@@ -1,4 +1,4 @@
-"""The verdict on each of the paper's claims. Every rule and threshold is here."""
+"""The verdict on each of the paper's claims. The rules and their margins are here."""
 
 from __future__ import annotations
 
@@ -251,20 +251,19 @@ def h1(parts: pd.DataFrame) -> Judged:
     return verdicts["ponder"], " ".join(sentences)
 
 
-def h2_steps(slope: Interval, groups: pd.DataFrame) -> str:
+def h2_steps(slope: Interval, groups: pd.DataFrame) -> Judged:
     """Whether Ponder takes more steps on the harder of `groups`."""
-    return halting_verdict(slope, groups, claim_is_rise=True)[0]
+    verdict, why = halting_verdict(slope, groups, claim_is_rise=True)
+    return verdict, f"{slope}.{why}"
 
 
-def h2_lead(lead: Interval) -> str:
+def h2_lead(lead: Interval) -> Judged:
     """Whether Ponder is more accurate than another model."""
-    return rises(lead, ACCURACY_MARGIN)
+    return rises(lead, ACCURACY_MARGIN), f"{lead:+z.3f}."
 
 
 def h2(parts: pd.DataFrame) -> Judged:
-    """`parts` has a row for each thing that H2 needs: its interval, and the verdict on it."""
-    sentences = (
-        f"{row.part}: {Interval(row.mean, row.low, row.high)}, {row.verdict}."
-        for row in parts.itertuples()
+    """`parts` has a row for each thing that H2 needs: part, verdict, evidence."""
+    return all_of(parts.verdict), " ".join(
+        parts.part + ": " + parts.verdict + ", " + parts.evidence
     )
-    return all_of(parts.verdict), " ".join(sentences)

@@ -20,7 +20,6 @@ LAYERS = (
     9  # of Vanilla: as many as depth 8 should need, one for each level and one for the question
 )
 TRAINED_DEPTH = 4
-TIE = 0.005  # attempts this close on validation count as equal, and the first listed wins
 
 _MODEL = replace(LAPTOP.model, feed_forward=256, readout="cls", vocabulary=MODULAR_VOCABULARY)
 _RECIPE = replace(
@@ -73,7 +72,8 @@ class Levers:
         return replace(last, data=replace(last.data, fresh=test_size), parent=parent)
 
     def after(self, run: RunConfig, preset: Preset) -> RunConfig:
-        """For `Cell.then`: the model kind and seed of `run`. Only `smoke` changes anything else."""
+        """For `Cell.then`. Of `run`, only the model's kind and the seed count: to vary anything
+        else, make other `Levers`. Of the presets, only `smoke` changes the model or recipe."""
         last = self.run(run.model.kind, run.seed, preset.fresh // 2)
         if preset.name != SMOKE.name:
             return last
@@ -124,7 +124,7 @@ ATTEMPTS = {
     "6–14 loops at the end": Levers(stages=(*CURRICULUM[:-1], _MORE_LOOPS)),
     "the same, for longer": Levers(stages=(*CURRICULUM[:-1], _MORE_LOOPS._replace(decay=3000))),
 }
-CHOSEN = ATTEMPTS["base"]  # the winner, by `studies.attempts.choose`
+CHOSEN = ATTEMPTS["the same, for longer"]  # the winner, by `studies.attempts.choose`
 
 # One operation on larger numbers, whose tables are ten times the size.
 LARGE_MODULUS = Levers(

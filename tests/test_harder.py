@@ -175,6 +175,6 @@ def test_h2(table, parts, verdict):
     assert (found.verdict.tolist(), claims.h2(found)[0]) == (parts, verdict)
 
 
-def test_the_first_attempt_close_to_the_best_is_chosen():
-    table = pd.DataFrame({"setting": list("abc"), attempts.UNSEEN: [0.9, 0.996, 1.0]})
+def test_the_best_attempt_at_the_unseen_depth_is_chosen():
+    table = pd.DataFrame({"setting": list("abc"), attempts.UNSEEN: [0.9, 0.996, 0.993]})
     assert attempts.choose(table) == "b"

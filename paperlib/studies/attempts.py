@@ -6,7 +6,7 @@ import pandas as pd
 
 from paperlib import analysis
 from paperlib.config import TUNING_SEED
-from paperlib.curriculum import SEARCH, TIE, TRAINED_DEPTH
+from paperlib.curriculum import SEARCH, TRAINED_DEPTH
 from paperlib.lab import Lab
 
 UNSEEN = f"depth {TRAINED_DEPTH + 1}"
@@ -33,8 +33,8 @@ def table() -> pd.DataFrame:
 
 
 def choose(attempts: pd.DataFrame) -> str:
-    """The first setting within `TIE` of the best accuracy at the depth that training left out."""
-    return attempts.setting[attempts[UNSEEN] >= attempts[UNSEEN].max() - TIE].iloc[0]
+    """The most accurate setting at the depth that training left out."""
+    return attempts.setting[attempts[UNSEEN].idxmax()]
 
 
 def as_markdown(attempts: pd.DataFrame) -> str:

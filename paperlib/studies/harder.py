@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Iterator
+from itertools import count as forever
+from itertools import islice
 
+import numpy as np
 import pandas as pd
 
 from paperlib import claims, effects, evaluation, modular
-from paperlib.curriculum import TRAINED_DEPTH
+from paperlib.config import DataConfig
 from paperlib.problems import OPERATORS, Problem, parse
 from paperlib.store import Run
 from paperlib.studies.tables import Study
@@ -18,36 +21,51 @@ AIM = 0.9  # Ponder's accuracy at the greatest depth
 MIXED = "mixed"  # the test set, in which each link has its own operator
 
 
+def matched(config: DataConfig, seed: int, depth: int) -> Iterator[dict[str, Problem]]:
+    """The same problem under each operator, for ever. No needed link has the constant 1, because
+    ×1 changes nothing, and would make multiplication the easier."""
+    for i in forever():
+        rngs = {operator: random.Random(f"operators {seed} {depth} {i}") for operator in OPERATORS}
+        same = {
+            operator: modular.draw(rng, depth, config, operator) for operator, rng in rngs.items()
+        }
+        if not any(1 in e.constants for e in set(same["*"].equations) - set(same["+"].equations)):
+            yield same
+
+
 def groups(run: Run, count: int) -> Iterator[tuple[str, int, list[Problem]]]:
     """The run's test set by depth; then, at the trained depths, one set under each operator."""
-    config, seed = run.config.data, run.config.seed
     for depth, rows in run.predictions.query("split == 'test'").groupby("depth"):
         yield MIXED, depth, list(map(parse, rows.problem))
-    for depth in range(2, len(config.setting or ()) + 1):
-        for operator in OPERATORS:
-            rng = random.Random(f"operators {seed} {depth}")  # so that only the operator differs
-            yield (
-                operator,
-                depth,
-                [modular.draw(rng, depth, config, operator) for _ in range(count)],
-            )
+    for depth in range(2, len(run.config.data.setting or ()) + 1):
+        sets = list(islice(matched(run.config.data, run.config.seed, depth), count))
+        yield from ((operator, depth, [same[operator] for same in sets]) for operator in OPERATORS)
+
+
+def settled_step(traced: pd.DataFrame, halts: pd.Series) -> float:
+    """The mean step after the last wrong answer before halting. The prior has no direct say in it."""
+    wrong = ~traced.correct.to_numpy().reshape(len(halts), -1)
+    steps = np.arange(1, wrong.shape[1] + 1)
+    return float((steps * (wrong & (steps < halts.to_numpy()[:, None]))).max(axis=1).mean() + 1)
 
 
 def measure(run: Run, count: int) -> pd.DataFrame:
     """A row for each group. Loop has one for each step at which it could be stopped."""
-    model, n_steps, rows = run.model(), run.config.model.steps, []
+    model, config, rows = run.model(), run.config.model, []
     model.trained_on = None  # deeper problems are the point, and need no warning
     for operator, depth, problems in groups(run, -(-count // 3)):
         group = {"operator": operator, "depth": depth, "n": len(problems)}
-        if run.config.model.kind == "loop":
+        if config.kind == "loop":
             each = evaluation.trace(model, problems).groupby("step").correct.mean()
             rows += [group | {"steps": step, "accuracy": x} for step, x in each.items()]
-        else:
-            scored = evaluation.score(model, problems).rename(columns={"correct": "accuracy"})
-            scored["at_ceiling"] = scored.steps == n_steps
-            means = scored[["steps", "accuracy", "expected_steps", "at_ceiling"]].mean()
-            rows.append(group | means.to_dict())
-    return pd.DataFrame(rows).assign(kind=run.config.model.kind, modulus=run.config.data.modulus)
+            continue
+        scored = evaluation.score(model, problems).rename(columns={"correct": "accuracy"})
+        scored["at_ceiling"] = scored.steps == config.steps
+        row = scored[["steps", "accuracy", "expected_steps", "at_ceiling"]].mean().to_dict()
+        if config.kind == "ponder" and operator != MIXED:
+            row["settled_step"] = settled_step(evaluation.trace(model, problems), scored.steps)
+        rows.append(group | row)
+    return pd.DataFrame(rows).assign(kind=config.kind, modulus=run.config.data.modulus)
 
 
 DEEPER, LARGER = Study("deeper", "deeper", measure), Study("larger", "larger", measure)
@@ -86,10 +104,11 @@ def leads(scores: pd.DataFrame) -> dict[str, effects.Interval]:
 
 
 def operator_effects(table: pd.DataFrame) -> dict[str, effects.Interval]:
+    measures = {"halting": "steps", "expected": "expected_steps", "settled": "settled_step"}
     steps = {
-        f"{measure}, {operator} less +": extra_steps(table, operator, y)
+        f"{measure} step, {operator} less +": extra_steps(table, operator, y)
         for operator in "*-"
-        for measure, y in {"halting step": "steps", "expected step": "expected_steps"}.items()
+        for measure, y in measures.items()
     }
     return steps | {f"accuracy, over {name}": x for name, x in leads(by_operator(table)).items()}
 
@@ -102,18 +121,17 @@ def summary(scores: pd.DataFrame, *keys: str) -> pd.DataFrame:
 
 
 def parts(deeper: pd.DataFrame, larger: pd.DataFrame) -> pd.DataFrame:
-    """A row for each thing that H2 needs: part, its interval, verdict."""
-    rows = []
+    """A row for each thing that H2 needs: part, verdict, evidence."""
+    judged = {}
     for table in (deeper, larger):
-        extra = extra_steps(table)
-        verdict = claims.h2_steps(extra, table.query("kind == 'ponder' and operator in ('+', '*')"))
-        rows.append((f"More steps on × than on +, mod {table.modulus.max()}", *extra, verdict))
+        both = table.query("kind == 'ponder' and operator in ('+', '*')")
+        part = f"More steps on × than on + (mod {table.modulus.max()})"
+        judged[part] = claims.h2_steps(extra_steps(table), both)
     scores = by_depth(deeper)
-    ponder = scores[scores.name == "Ponder"]
+    ponder, lead = scores[scores.name == "Ponder"], leads(scores)
     slope = effects.interval(effects.slopes(ponder, "depth"))
-    rows.append(("More steps per level of depth", *slope, claims.h2_steps(slope, ponder)))
-    lead = leads(scores[scores.depth > TRAINED_DEPTH + 1])
+    judged["More steps per level of depth"] = claims.h2_steps(slope, ponder)
     for name, rival in {"Loop, equal steps": "a Loop of equal steps", "Vanilla": "Vanilla"}.items():
-        part = f"Accuracy at depths 6–8, over {rival}"
-        rows.append((part, *lead[name], claims.h2_lead(lead[name])))
-    return pd.DataFrame(rows, columns=["part", *effects.Interval._fields, "verdict"])
+        judged[f"More accurate on depths 1–8 than {rival}"] = claims.h2_lead(lead[name])
+    rows = ((part, *result) for part, result in judged.items())
+    return pd.DataFrame(rows, columns=["part", "verdict", "evidence"])
