@@ -1,4 +1,4 @@
-"""Every hyperparameter, once: frozen dataclasses and the presets.
+"""Every setting, as frozen dataclasses, and the presets.
 
 A field's default is the paper's setting and never changes: a run's key leaves out the fields that
 have their default, so that adding a field does not orphan stored runs.

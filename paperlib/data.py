@@ -219,10 +219,10 @@ def why_unfamiliar(problem: Problem, config: DataConfig) -> str | None:
     if any(len(e.inputs) != len(e.operands) - 1 for e in problem.equations):
         return "an equation is neither a constant nor a variable with a constant"
     used = [name for e in problem.equations for name in e.inputs]
-    if not (
-        config.mixed or config.modulus or len(used) == len(set(used)) == problem.n_equations - 1
-    ):
-        return "its equations do not form a single chain"
+    chains = len(config.chains) or 1
+    if not (config.mixed or len(used) == len(set(used)) >= problem.n_equations - chains):
+        shape = f"at most {chains} chains" if chains > 1 else "a single chain"
+        return f"its equations do not form {shape}"
     if problem.depth > len(config.setting) or not config.setting[problem.depth - 1]:
         return f"it has depth {problem.depth}"
     return None

@@ -17,6 +17,7 @@ OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul}  # - and *
 # Full-width ASCII and list separators only. Unicode's NFKC would also turn 3³ into 33.
 _TYPED = {0xFF01 + i: 0x21 + i for i in range(94)} | dict.fromkeys(map(ord, "、､;；"), ord(","))
 _TYPED |= str.maketrans("×·⋅∗−–ー", "****---")
+_MODULUS = r"\(?\s*(?<![a-z])mod(?:ulo)?\s*([0-9]+)\s*\)?\s*"
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,22 +186,26 @@ def as_problem(problem: Problem | str) -> Problem:
 
 def _without_modulus(text: str) -> tuple[str, int | None]:
     """Take `mod 7` or `(mod 7)` out of the text. It holds for the whole problem."""
-    pattern = r"\(?\s*(?<![a-z])mod(?:ulo)?\s*([0-9]+)\s*\)?\s*(?:[,:]|[.。]?$)"
-    moduli = {_number(digits) for digits in re.findall(pattern, text)}
+    moduli = {_number(digits) for digits in re.findall(_MODULUS, text)}
     if len(moduli) > 1:
         raise ValueError("there is more than one modulus; one holds for the whole problem")
-    parts = re.sub(pattern, "\0,", text).split(",")  # marks the parts that had it
-    local = moduli and all(re.search(r"=\s*\w", part) for part in parts if "\0" in part)
-    if local and any(re.search("[-+*]", part) for part in parts if "\0" not in part):
-        raise ValueError('only some equations have "mod"; put it on all, or after the question')
-    text = ",".join(parts).replace("\0", "")
-    if re.search(r"(?<![a-z])mod(ulo)?(?![a-z])", text):
+    text = re.sub(rf"^{_MODULUS}:?(?=\s*[a-z,])", "\0,", text)  # \0 marks the parts that had it
+    parts = re.sub(rf"{_MODULUS}(?:(?=[,=])|[.。]?$)", "\0", text).split(",")
+    if any(re.search(r"(?<![a-z])mod(ulo)?(?![a-z])", part) for part in parts):
         raise ValueError('"mod" needs a whole number, at the end of an equation: "b=? mod 7"')
-    return text, moduli.pop() if moduli else None
+    if not moduli:
+        return text, None
+    modulus, others = moduli.pop(), ",".join(part for part in parts if "\0" not in part)
+    largest = max(map(_number, re.findall("[0-9]+", others)), default=0)
+    on_equations_only = all(re.search(r"=\s*[\w(]", part) for part in parts if "\0" in part)
+    if on_equations_only and (largest >= modulus or re.search("[-+*]", others)):
+        raise ValueError('only some equations have "mod"; put it on all, or after the question')
+    return ",".join(parts).replace("\0", ""), modulus
 
 
 def _expression(text: str) -> tuple[tuple[Operand, ...], str]:
-    """Its operands and its operator."""
+    """Its operands and its operator. Brackets may stand around the whole."""
+    text = re.sub(r"^\((.*)\)$", r"\1", text)
     for character in text:
         if character in "/^%÷()":
             raise ValueError(_not_an_operator(character))

@@ -3,6 +3,7 @@
 import random
 import re
 from dataclasses import replace
+from itertools import islice
 
 import pandas as pd
 import pytest
@@ -58,6 +59,17 @@ def test_problems_matched_by_operator_differ_in_the_needed_operators_alone(seed,
     added, multiplied = (str(draw(seed, depth, operator)) for operator in "+*")
     changes = [pair for pair in zip(added, multiplied, strict=True) if len(set(pair)) > 1]
     assert changes == [("+", "*")] * (depth - 1)
+
+
+def test_no_matched_problem_multiplies_by_one():
+    for same in islice(harder.matched(DATA, 0, 4), 30):
+        needed = set(same["*"].equations) - set(same["-"].equations)
+        assert len(needed) == 3 and min(c for e in needed for c in e.constants) > 1
+
+
+def test_an_answer_settles_after_its_last_mistake_before_halting():
+    traced = pd.DataFrame({"correct": [True, False, True, True, False] + [True] * 5})
+    assert harder.settled_step(traced, pd.Series([4, 2])) == (3 + 1) / 2
 
 
 def test_training_stops_at_depth_4_and_validation_at_5():
@@ -120,6 +132,8 @@ def test_the_shipped_modular_model_thinks_longer_on_new_deeper_chains():
         ("ponder-modular", "a=1, b=a+1, b=? mod 10", "knows only mod 7$", True),
         ("ponder-modular", "a=1, b=a+1, b=?", 'only mod 7; try the model "ponder-general"', True),
         ("ponder-modular", "a=0, b=a*12345678, b=? mod 7", "not from 1 to 6", True),
+        ("ponder-modular", "a=3, b=a*4, c=a+2, c=? mod 7", "at most 2 chains", True),
+        ("ponder-modular", "a=3, b=4, c=2, c=? mod 7", "at most 2 chains", True),
         ("ponder-modular", "3*4= mod 7", "no equations", True),
         ("ponder-modular", "=1,".join("abcdefghijklm") + "=1,a=? mod 7", "more variables", False),
     ],
