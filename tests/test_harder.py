@@ -185,7 +185,7 @@ def test_loop_is_stopped_at_ponders_mean_rounded_up():
     ],
 )
 def test_h2(table, parts, verdict):
-    found = harder.parts(table, table)
+    found = harder.parts(table, table.assign(modulus=23))
     assert (found.verdict.tolist(), claims.h2(found)[0]) == (parts, verdict)
 
 

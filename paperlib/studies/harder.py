@@ -43,7 +43,7 @@ def groups(run: Run, count: int) -> Iterator[tuple[str, int, list[Problem]]]:
 
 
 def settled_step(traced: pd.DataFrame, halts: pd.Series) -> float:
-    """The mean step after the last wrong answer before halting. The prior has no direct say in it."""
+    """The mean step from which the answer stays right until halting."""
     wrong = ~traced.correct.to_numpy().reshape(len(halts), -1)
     steps = np.arange(1, wrong.shape[1] + 1)
     return float((steps * (wrong & (steps < halts.to_numpy()[:, None]))).max(axis=1).mean() + 1)
