@@ -105,7 +105,8 @@ def halting_verdict(slope: Interval, groups: pd.DataFrame, claim_is_rise: bool) 
     verdict = (rises if claim_is_rise else no_difference)(slope, STEP_MARGIN)
     rests_on_flatness = slope.within(STEP_MARGIN) and not (claim_is_rise and slope.excludes_zero)
     if groups.accuracy.min() < LEARNT:
-        return INCONCLUSIVE, f" On one seed, a group's accuracy is {groups.accuracy.min():.3f}."
+        worst = groups.accuracy.min()
+        return INCONCLUSIVE, f" On one seed, a group's accuracy is {worst:.3f}, under {LEARNT}."
     if rests_on_flatness and groups.at_ceiling.max() > CEILING:
         return INCONCLUSIVE, f" On one seed, {groups.at_ceiling.max():.0%} of a group runs to N."
     return verdict, ""

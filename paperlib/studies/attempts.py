@@ -9,7 +9,7 @@ from paperlib.config import TUNING_SEED
 from paperlib.curriculum import SEARCH, TRAINED_DEPTH
 from paperlib.lab import Lab
 
-UNSEEN = f"depth {TRAINED_DEPTH + 1}"
+SEEN, UNSEEN = f"depths 1–{TRAINED_DEPTH}", f"depth {TRAINED_DEPTH + 1}"
 
 
 def table() -> pd.DataFrame:
@@ -24,7 +24,7 @@ def table() -> pd.DataFrame:
                 "setting": name,
                 "training steps": sum(run.record["steps"] for run in stages),
                 "core-minutes": sum(run.record["seconds"] for run in stages) / 60,
-                f"depths 1–{TRAINED_DEPTH}": seen.correct.mean(),
+                SEEN: seen.correct.mean(),
                 UNSEEN: unseen.correct.mean(),
                 f"halting step, {UNSEEN}": unseen.steps.mean(),
             }
@@ -38,9 +38,11 @@ def choose(attempts: pd.DataFrame) -> str:
 
 
 def as_markdown(attempts: pd.DataFrame) -> str:
-    rounded = attempts.drop(columns="chosen").round(3).round({"core-minutes": 1})
+    shown = attempts.drop(columns="chosen").round(1)
+    for column in (SEEN, UNSEEN):
+        shown[column] = attempts[column].map("{:.3f}".format)
     caption = (
         f"Validation accuracy of Ponder (laptop preset, seed {TUNING_SEED}). "
         f'Chosen: "{choose(attempts)}".'
     )
-    return analysis.as_markdown(rounded, caption)
+    return analysis.as_markdown(shown, caption)
