@@ -84,7 +84,7 @@ def draw_attention(model: Transformer, problem: Problem, step: int) -> Figure | 
         text = ["question", *map(str, problem.equations or ["sum"])]
     figure, axes = plots.panels(2, 9, 2.2 * len(heads), sharey=False, rows=-(-len(heads) // 2))
     for i, (ax, weights) in enumerate(zip(axes, heads, strict=False)):
-        image = ax.imshow(weights, cmap="Greys", vmin=0, vmax=1)
+        image = ax.imshow(weights.numpy(), cmap="Greys", vmin=0, vmax=1)
         ax.set(title=f"Step {step}, head {i + 1}", xlabel="is read", ylabel="reads")
         ax.set_xticks(range(len(text)), text, rotation=90 * by_equation)
         ax.set_yticks(range(len(text)), text)
