@@ -96,6 +96,7 @@ class DataConfig:
     fresh: int = 0  # unseen problems to score for each depth and equation count
     mixed: bool = False  # every kind of dummy, not only the paper's; `setting` may then go deeper
     max_equations: int = MAX_EQUATIONS  # only mixed data may change it
+    alike: float = 0.0  # the share of mixed problems whose numbers resemble one another
     modulus: int | None = None  # with one, `modular` makes the data, with +, - and * ...
     chains: tuple[int, ...] = ()  # ... and every problem has chains of these lengths
 

@@ -87,7 +87,7 @@ def make_mixed(config: DataConfig, seed: int = 0) -> Dataset:
     for depth, count in enumerate(config.setting or (), start=1):
         sizes = range(depth, config.max_equations + 1)
         for size in rng.choices(sizes, [n - depth + 1 for n in sizes], k=count):  # many dummies
-            problems.append(dummies.draw_mixed(rng, depth, size, config.max_constant))
+            problems.append(dummies.draw_mixed(rng, depth, size, config))
     return Dataset.split(problems, seed, MIXED_SHARE, MIXED_SHARE)
 
 

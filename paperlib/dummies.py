@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Sequence
 
-from paperlib.config import VARIABLES, check, check_choice
+from paperlib.config import VARIABLES, DataConfig, check, check_choice
 from paperlib.problems import Equation, Operand, Problem
 
 KINDS = {
@@ -16,6 +16,11 @@ KINDS = {
 }
 ANY = "any"  # each dummy is a constant or adds to any variable before it
 MIX = {"chain": 2, "branch": 1, "constant": 1, "second_chain": 3, ANY: 2}  # more of the hard ones
+
+# Styles of numbers, with their weights. People type short, repeated and round ones.
+INDEPENDENT = {"uniform": 0.75, "one digit": 0.1, "any length": 0.15}
+ALIKE = {"equal": 0.2, "two values": 0.3, "close": 0.35, "round": 0.15}
+STYLES = (*INDEPENDENT, *ALIKE)
 
 
 def draw(rng: random.Random, kind: str, depth: int, constants: Sequence[int]) -> Problem:
@@ -50,8 +55,25 @@ def _source(kind: str, depth: int, i: int, chance: float) -> int | None:
     return None
 
 
-def draw_mixed(rng: random.Random, depth: int, n_equations: int, max_constant: int) -> Problem:
-    """Any kind of dummy. A quarter of these problems favour short numbers, as people do."""
-    limits = rng.choices([[max_constant], [9], [9, 99, max_constant]], [0.75, 0.1, 0.15])[0]
-    constants = [rng.randint(0, min(rng.choice(limits), max_constant)) for _ in range(n_equations)]
+def draw_numbers(rng: random.Random, style: str, count: int, max_constant: int) -> list[int]:
+    """`count` constants in one of the `STYLES`."""
+    check_choice("style of numbers", style, STYLES)
+    if style in ("uniform", "one digit", "any length"):
+        limits = {"uniform": [max_constant], "one digit": [9]}.get(style, [9, 99, max_constant])
+        return [rng.randint(0, min(rng.choice(limits), max_constant)) for _ in range(count)]
+    first, second = draw_numbers(rng, "any length", 2, max_constant)
+    pools: dict[str, Sequence[int]] = {
+        "equal": [first],
+        "two values": [first, second],
+        "close": range(first, min(first + 9, max_constant) + 1),
+        "round": range(0, max_constant + 1, 10),
+    }
+    return rng.choices(pools[style], k=count)
+
+
+def draw_mixed(rng: random.Random, depth: int, n_equations: int, config: DataConfig) -> Problem:
+    """Any kind of dummy, and any style of numbers."""
+    styles = ALIKE if config.alike and rng.random() < config.alike else INDEPENDENT
+    (style,) = rng.choices(list(styles), list(styles.values()))
+    constants = draw_numbers(rng, style, n_equations, config.max_constant)
     return draw(rng, rng.choices(list(MIX), list(MIX.values()))[0], depth, constants)
