@@ -23,7 +23,7 @@ class Examples:
     def __init__(
         self, problems: Sequence[Problem], config: ModelConfig, device: torch.device
     ) -> None:
-        texts = [tokens.spell(problem) for problem in problems]
+        texts = [tokens.spell(tokens.respelt(p, config.vocabulary) or p) for p in problems]
         self.source = tokens.encode(texts, config.vocabulary).to(device)
         self.answers = tokens.encode_answers(problems, config.vocabulary, config.answer_length)
         self.answers = self.answers.to(device)

@@ -28,7 +28,10 @@ def spell(problem: Problem) -> str:
 def encode(texts: Sequence[str], vocabulary: str = VOCABULARY, width: int = 0) -> Tensor:
     """Token numbers, padded on the right to at least `width`.  -> (len(texts), longest)"""
     if unknown := set("".join(texts)) - set(vocabulary):
-        raise ValueError(f"the model's vocabulary lacks {', '.join(sorted(unknown))}")
+        raise ValueError(
+            f"the model's vocabulary lacks {', '.join(sorted(unknown))}; build one with a larger "
+            "ModelConfig.vocabulary, such as config.MODULAR_VOCABULARY"
+        )
     width = max(width, *map(len, texts))
     table = {ord(character): i for i, character in enumerate(vocabulary)}
     flat = "".join(text.ljust(width, vocabulary[PAD]) for text in texts).translate(table)
