@@ -121,9 +121,12 @@ def halting(histogram: pd.DataFrame, by: str, title: str) -> Figure:
     """A histogram of halting steps for each value of `by`, and each seed's mean step."""
     figure, (*axes, means) = panels(histogram[by].nunique() + 1, 11.5, 3.3, sharey=False)
     means.set_prop_cycle(color=PALETTE)
-    for seed, run in histogram.groupby("seed"):
+    order = histogram.seed.rank(method="dense")
+    histogram = histogram.assign(aside=(order - order.mean()) / order.max())  # seeds often agree
+    for (seed, aside), run in histogram.groupby(["seed", "aside"]):
         mean_step = (run.step * run.share).groupby(run[by]).sum()
-        means.plot(mean_step, "o-", markersize=4, linewidth=1, label=f"seed {seed}")
+        x = mean_step.index + 0.3 * aside
+        means.plot(x, mean_step, "o-", markersize=4, linewidth=1, label=f"seed {seed}")
     means.set(xlabel=AXES[by], xticks=histogram[by].unique(), ylabel="Mean halting step")
     means.set_ylim(1, histogram.step.max() + 0.1)
     means.legend(frameon=False, fontsize=8, ncols=2)
@@ -131,7 +134,7 @@ def halting(histogram: pd.DataFrame, by: str, title: str) -> Figure:
         shares = group.groupby("step").share.mean()
         ax.bar(shares.index, shares, color=COLOURS["ponder"])
         if group.seed.nunique() > 1:
-            ax.scatter(group.step, group.share, s=10, c="black", zorder=3)
+            ax.scatter(group.step + 0.8 * group.aside, group.share, s=7, c="black", zorder=3)
         name = f"Depth {value}" if by == "depth" else f"{value} equations"
         facts = f"mean step {shares @ shares.index:.2f}, accuracy {group.accuracy.mean():.3f}"
         ax.set_title(f"{name} (n = {group['count'].sum():,})\n{facts}", fontsize=10)

@@ -8,11 +8,14 @@ from itertools import product
 import pandas as pd
 from matplotlib.figure import Figure
 
-from paperlib import analysis, plots
+from paperlib import analysis, claims, effects, plots
 from paperlib.claims import LEARNT
 from paperlib.experiments import CONTROLS
 from paperlib.lab import Lab
 from paperlib.store import Run
+
+# What each figure varies, and the problems that it shows.
+VIEWS = {"Figure 3": ("n_equations", "depth == 2"), "Figure 4": ("depth", "n_equations == 4")}
 
 
 def gather(lab: Lab, name: str, table: Callable[[Sequence[Run]], pd.DataFrame]) -> pd.DataFrame:
@@ -36,12 +39,31 @@ def outcome(runs: Sequence[Run], depth: int) -> pd.DataFrame:
     return effort.assign(accuracy=effort.seed.map(accuracy))
 
 
+def halting_summary(scored: pd.DataFrame) -> pd.DataFrame:
+    """For each control and figure: the slope, its claim's verdict, and the worst seed's groups."""
+    rows, judges = [], {"Figure 3": claims.c4, "Figure 4": claims.c5}
+    for (title, (x, query)), control in product(VIEWS.items(), scored.control.unique()):
+        shown = scored[scored.control == control].query(query)
+        groups = analysis.by_group(shown, within=["seed"])
+        slope, verdict = effects.interval(effects.slopes(shown, x)), judges[title](shown)[0]
+        worst = f"{groups.accuracy.min():.3f}", f"{groups.at_ceiling.max():.0%}"
+        rows.append((title, control, f"{slope}", verdict, *worst))
+    columns = ["figure", "control", "slope", "verdict", "lowest accuracy", "most at the ceiling"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def by_seed(scores: pd.DataFrame) -> pd.DataFrame:
+    """`outcome` as text, with a row for each control and a column for each seed."""
+    table = scores.pivot_table("accuracy", "control", "seed", sort=False)
+    return table.map("{:.3f}".format).add_prefix("seed ").reset_index()
+
+
 def draw_halting(groups: pd.DataFrame) -> Figure:
     """Figures 3 and 4 as mean steps, a column for each control. `groups` has a row a seed."""
     controls = list(groups.control.unique())
     figure, axes = plots.panels(len(controls), 9, 5.5, rows=2)
-    views = [("n_equations", "depth == 2", "Figure 3"), ("depth", "n_equations == 4", "Figure 4")]
-    for ax, ((x, query, title), control) in zip(axes, product(views, controls), strict=True):
+    for ax, (title, control) in zip(axes, product(VIEWS, controls), strict=True):
+        x, query = VIEWS[title]
         rows = groups[groups.control == control].query(query)
         plots.seed_lines(ax, rows, x, "mean_step", color=plots.COLOURS["ponder"])
         failing = rows[rows.accuracy < LEARNT]
@@ -52,6 +74,14 @@ def draw_halting(groups: pd.DataFrame) -> Figure:
         ax.set_ylabel("Mean halting step")
     axes[0].legend([ceiling, crosses], ["N", f"accuracy under {LEARNT}"], frameon=False)
     return figure
+
+
+def histograms(scored: pd.DataFrame, control: str, title: str) -> tuple[Figure, pd.DataFrame]:
+    """Figure 3 or Figure 4 under one control, and its table."""
+    x, query = VIEWS[title]
+    shown = scored[scored.control == control].query(query)
+    histogram = analysis.halting_histogram(shown, shown.n_steps.max())
+    return plots.halting(histogram, x, f"{title}, {control}"), histogram
 
 
 def draw_accuracy(scores: pd.DataFrame, title: str) -> Figure:
