@@ -20,8 +20,8 @@ LEARNT = 0.95  # accuracy
 MIN_SEEDS = 5  # for "learnt", which takes four seeds in five
 CEILING = 0.5  # share of a group that halts at step N
 SHARE_MARGIN = 0.1  # "no difference" in a probe's accuracy, or in answers found after a swap
-MUST_SUCCEED = 0.5  # what both must reach for the asked variable; a probe's chance level is 0.1
-FEW_STEPS = 2  # after a swap
+# Each test's control, a value known to be there, and the share of it that the test must find.
+MUST_SUCCEED = {"probe": ("asked", 0.5), "swap": ("bare constant", 0.25)}
 
 Judged = tuple[str, str]  # a verdict and our evidence
 
@@ -112,12 +112,12 @@ def halting_verdict(slope: Interval, groups: pd.DataFrame, claim_is_rise: bool) 
     return verdict, ""
 
 
-def model_gaps(test: pd.DataFrame) -> pd.DataFrame:
+def model_gaps(test: pd.DataFrame, comparisons: int = 1) -> pd.DataFrame:
     """For each row of Table 1 and pair of models: their gap in accuracy, and C1's verdict on it."""
     rows = []
     for setting, row in test.groupby("setting", sort=False):
         for first, second in combinations(MODELS, 2):
-            gap = effects.paired(row, "model", first, second, "correct")
+            gap = effects.paired(row, "model", first, second, "correct", comparisons)
             pair = f"{first.title()} − {second.title()}"
             rows.append((setting, pair, *gap, no_difference(gap, ACCURACY_MARGIN)))
     return pd.DataFrame(rows, columns=["setting", "pair", *Interval._fields, "verdict"])
@@ -127,9 +127,14 @@ def c1(test: pd.DataFrame) -> Judged:
     gaps = model_gaps(test)
     rows = gaps.groupby("setting", sort=False).verdict.agg(all_of)
     widest = gaps.loc[gaps["mean"].abs().idxmax()]
-    parts = [f"{v} on {listed(row.index)}" for v, row in rows.groupby(rows, sort=False)]
+    others = rows[rows != HOLDS]
+    parts = [f"Holds on {len(rows) - len(others)} of {len(rows)} rows"]
+    parts += [f"{v} on {listed(row.index)}" for v, row in others.groupby(others, sort=False)]
     gap = Interval(*widest[list(Interval._fields)])
-    ours = f"Row by row: {'; '.join(parts)}. Widest gap: {widest.pair}, {gap:+z.3f}."
+    ours = f"{'; '.join(parts)}. Widest gap: {widest.pair}, {gap:+z.3f}."
+    corrected = model_gaps(test, comparisons=len(gaps))
+    if all_of(rows) == FAILS and (milder := all_of(corrected.verdict)) != FAILS:
+        ours += f" Corrected for its {len(gaps)} comparisons, the verdict would be {milder}."
     return all_of(rows), ours
 
 
@@ -187,7 +192,10 @@ def describe_halting(scored: pd.DataFrame, by: str, n_steps: int) -> str:
 
 
 def c4(fresh: pd.DataFrame) -> Judged:
-    return _halting(fresh[fresh.depth == 2], "n_equations", "added dummy", claim_is_rise=True)
+    scored = fresh[fresh.depth == 2]
+    verdict, ours = _halting(scored, "n_equations", "added dummy", claim_is_rise=True)
+    first, second = (effects.paired(scored, "n_equations", n + 1, n, "steps") for n in (2, 3))
+    return verdict, f"{ours} The first dummy adds {first}, and the second {second}."
 
 
 def c5(fresh: pd.DataFrame) -> Judged:
@@ -198,6 +206,8 @@ def _halting(scored: pd.DataFrame, x: str, unit: str, claim_is_rise: bool) -> Ju
     slope = effects.interval(effects.slopes(scored, x))
     groups = scored.assign(accuracy=scored.correct).groupby(["seed", *GROUP])
     verdict, why = halting_verdict(slope, groups[["accuracy", "at_ceiling"]].mean(), claim_is_rise)
+    if not claim_is_rise and (slope.low <= -STEP_MARGIN or slope.high >= STEP_MARGIN):
+        why = f" That reaches past the margin of ±{STEP_MARGIN}.{why}"
     return verdict, f"{slope} steps per {unit}.{why}"
 
 
@@ -213,41 +223,46 @@ def c6(link: Interval, groups: pd.DataFrame) -> Judged:
 
 
 def h1_parts(probes: pd.DataFrame, swaps: pd.DataFrame) -> pd.DataFrame:
-    """For each model and test: is a dummy variable as available as an asked one?
+    """For each model and test: is a dummy's value as available as one that is known to be there?
 
     `probes` has each probe's best step. Position 1 needs no addition, and position 4 is never asked
-    of the paper's Ponder, so positions 2 and 3 count.
+    of the paper's Ponder, so positions 2 and 3 count. `swaps` has the step that has the answer.
     """
     tests = {
         "probe": probes[probes.position.isin([2, 3])].rename(columns={"accuracy": "share"}),
-        "swap": swaps[swaps.more_steps == FEW_STEPS].query("step > 1").assign(share=swaps.right),
+        "swap": swaps[swaps.more_steps == 0].rename(columns={"right": "share"}),
     }
     rows = []
     for test, scores in tests.items():
+        case, least = MUST_SUCCEED[test]
         for model, runs in scores.groupby("model", sort=False):
             means = runs.groupby(["seed", "case"]).share.mean().unstack()
-            gap = effects.interval(means.asked - means.dummy)
+            gap = effects.interval(means[case] - means.dummy)
             verdict = HOLDS if gap.high < SHARE_MARGIN else FAILS if gap.low > 0 else INCONCLUSIVE
-            if means.asked.min() < MUST_SUCCEED:
+            if means[case].min() < least:
                 verdict = INCONCLUSIVE
-            rows.append((model, test, means.asked.mean(), means.dummy.mean(), *gap, verdict))
-    columns = ["model", "test", "asked", "dummy", *Interval._fields, "verdict"]
+            rows.append((model, test, means[case].mean(), means.dummy.mean(), *gap, verdict))
+    columns = ["model", "test", "control", "dummy", *Interval._fields, "verdict"]
     return pd.DataFrame(rows, columns=columns).sort_values(
         "model", kind="stable", ignore_index=True
     )
 
 
+def h1_verdicts(parts: pd.DataFrame) -> pd.Series:
+    """For each model, what its two tests agree on."""
+    by_model = parts.groupby("model").verdict
+    return by_model.first().where(by_model.nunique() == 1, INCONCLUSIVE)
+
+
 def h1(parts: pd.DataFrame) -> Judged:
     """The paper's hypothesis is about its own Ponder; the general model's verdict stands beside."""
-    by_model, sentences = parts.groupby("model").verdict, []
-    verdicts = by_model.first().where(by_model.nunique() == 1, INCONCLUSIVE)  # the tests must agree
+    verdicts, sentences = h1_verdicts(parts), []
     for model, tests in parts.groupby("model"):
         probe, swap = (tests.set_index("test").loc[name] for name in ("probe", "swap"))
         sentences.append(
-            f"For {model}, it {verdicts[model].replace(INCONCLUSIVE, 'is inconclusive')}: "
-            f"a probe reads the last digit of {probe.dummy:.0%} of dummy variables, against "
-            f"{probe.asked:.0%} of asked ones; within {FEW_STEPS} steps of a swap of states, the "
-            f"model finds {swap.dummy:.0%}, against {swap.asked:.0%}."
+            f"{model}: {verdicts[model]}. A probe reads {probe.dummy:.0%} of dummies "
+            f"(control: {probe.control:.0%}), and a swap finds {swap.dummy:.0%} "
+            f"(control: {swap.control:.0%})."
         )
     return verdicts["ponder"], " ".join(sentences)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -30,10 +30,13 @@ class Interval(NamedTuple):
         return self.low > 0 or self.high < 0
 
 
-def interval(per_seed: Iterable[float]) -> Interval:
-    """Student's t interval. Seeds without a value, such as a mean of no problems, are left out."""
-    values = pd.Series(list(per_seed), dtype=float).dropna()
-    half = stdtrit(len(values) - 1, 0.975) * values.sem() if len(values) > 1 else math.nan
+def interval(per_seed: Iterable[float], comparisons: int = 1) -> Interval:
+    """Student's t interval, with Bonferroni's correction if it is one of several `comparisons`.
+
+    Seeds without a value, such as a mean of no problems, are left out.
+    """
+    values, level = pd.Series(list(per_seed), dtype=float).dropna(), 1 - 0.025 / comparisons
+    half = stdtrit(len(values) - 1, level) * values.sem() if len(values) > 1 else math.nan
     return Interval(*map(float, (values.mean(), values.mean() - half, values.mean() + half)))
 
 
@@ -57,7 +60,14 @@ def halting_effects(scored: pd.DataFrame, x: str) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def paired(scores: pd.DataFrame, column: str, first: str, second: str, y: str) -> Interval:
+def paired(
+    scores: pd.DataFrame,
+    column: str,
+    first: Hashable,
+    second: Hashable,
+    y: str,
+    comparisons: int = 1,
+) -> Interval:
     """The mean of `y` where `column` is `first`, less that where it is `second`, seed by seed."""
     means = scores.groupby(["seed", column])[y].mean().unstack()
-    return interval(means[first] - means[second])
+    return interval(means[first] - means[second], comparisons)

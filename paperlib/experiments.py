@@ -106,4 +106,5 @@ STUDY_CELLS = {
     "deeper": [Cell(kind, None, then=CHOSEN.after) for kind in MODELS],
     "larger": [Cell(kind, None, then=LARGE_MODULUS.after) for kind in MODELS],
 }
+ON_EVERY_SEED = ("budget",)  # its way of choosing a rule is confirmed on seeds 3 and 4
 CELLS = PAPER_CELLS | STUDY_CELLS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -14,7 +15,7 @@ from matplotlib.figure import Figure
 
 from paperlib import analysis, config, devices, files, locations, scheduling, store
 from paperlib.config import PRESETS, RunConfig, Setting
-from paperlib.experiments import CELLS, Cell
+from paperlib.experiments import CELLS, ON_EVERY_SEED, Cell
 from paperlib.store import Run
 
 Cells = str | Iterable[Cell | tuple[str, Setting | None]]  # a string is a key of `CELLS`
@@ -71,8 +72,10 @@ class Lab:
         lab.seeds = tuple(seeds)
         return lab
 
-    def for_studies(self) -> Lab:
-        """This lab for controls and studies, which are published on fewer seeds."""
+    def for_studies(self, cells: str | None = None) -> Lab:
+        """This lab for controls and studies, most of whose `cells` are published on fewer seeds."""
+        if cells in ON_EVERY_SEED:
+            return self
         if not (seeds := [s for s in self.seeds if self.trains or s in config.STUDY_SEEDS]):
             raise ValueError(f"studies are published for seeds {list(config.STUDY_SEEDS)} only")
         return self.on_seeds(seeds)
@@ -116,11 +119,15 @@ class Lab:
         caption: str | None = None,
         **texts: str,
     ) -> Figure:
-        """Caption `figure`; given a workspace, write `figures/<name>.png` and its table."""
+        """Caption `figure`; given a workspace, write `figures/<name>.png` and its table.
+
+        The image's metadata has the table's SHA-256, which shows whether the two belong together.
+        """
         figure.supxlabel(caption or self.caption, x=0.995, ha="right", fontsize=8, color="dimgrey")
         if self.out:
             with files.replacing(self.out / "figures" / f"{name}.png") as file:
-                figure.savefig(file, format="png", dpi=130)
+                digest = hashlib.sha256(files.as_csv(table).encode()).hexdigest()
+                figure.savefig(file, format="png", dpi=130, metadata={"Table": digest})
         self.save_table(name, table, **texts)
         return figure
 

@@ -113,7 +113,10 @@ def test_c1_is_judged_row_by_row_and_seed_by_seed():
     assert with_gap(lambda seed: 0.01)[0] == HOLDS
     assert with_gap(lambda seed: 5 * NOISE[seed])[0] == INCONCLUSIVE
     verdict, ours = with_gap(lambda seed: 0.05)
-    assert verdict == FAILS and "does not hold on 1K/0/0" in ours
+    assert verdict == FAILS and "4 of 5 rows; does not hold on 1K/0/0" in ours
+    assert "Corrected" not in ours
+    verdict, ours = with_gap(lambda seed: 0.03 + NOISE[seed])
+    assert verdict == FAILS and "15 comparisons, the verdict would be inconclusive" in ours
 
 
 @pytest.mark.parametrize(
@@ -138,10 +141,17 @@ def test_c2_and_c3(failing, c2, c3):
 def test_h1(asked, dummy, verdict):
     cases = pd.DataFrame({"case": ["asked", "dummy"], "accuracy": [asked, dummy]})
     rows = cases.merge(pd.Series(range(3), name="seed"), how="cross").assign(model="ponder")
-    swaps = rows.assign(step=2, more_steps=claims.FEW_STEPS, right=rows.accuracy)
+    swaps = rows.replace("asked", "bare constant").assign(more_steps=0, right=rows.accuracy)
     assert claims.h1(claims.h1_parts(rows.assign(position=2), swaps))[0] == verdict
     disagreeing = claims.h1_parts(rows.assign(position=2), swaps.assign(right=0.9))
     assert claims.h1(disagreeing)[0] == (HOLDS if verdict == HOLDS else INCONCLUSIVE)
+
+
+def test_a_swap_that_cannot_find_the_bare_constant_refutes_nothing():
+    cases = pd.DataFrame({"case": ["asked", "bare constant", "dummy"], "right": [1, 0.04, 0.01]})
+    rows = cases.merge(pd.Series(range(3), name="seed"), how="cross").assign(model="ponder")
+    parts = claims.h1_parts(rows.assign(position=2, accuracy=rows.right), rows.assign(more_steps=0))
+    assert parts.verdict.tolist() == [FAILS, INCONCLUSIVE]
 
 
 def test_a_claim_without_its_study_is_not_run_and_one_seed_is_named():
@@ -163,3 +173,11 @@ def test_the_rule_that_answers_follow_is_found():
         problem="a=1, b=a+10, c=b+100, b=?", correct=False, seed=0, depth=2, n_equations=3
     )
     assert shortcuts.followed(scored).loc[0, list(shortcuts.RULES)].tolist() == [0, 0.5, 0.25]
+
+
+def test_a_rule_is_found_behind_slips_in_the_addition():
+    texts = [f"a={50 * n}, b=a+30, c=b+400, b=?" for n in range(20)]
+    scored = pd.DataFrame({"problem": texts, "prediction": [50 * n + 403 for n in range(20)]})
+    errors = shortcuts.behind_errors(scored.assign(correct=False, depth=2, n_equations=3)).loc[0]
+    assert errors[["rule", "exactly", "within 10"]].tolist() == ["constant + another", 0, 1]
+    assert errors["by chance"] < 0.3

@@ -1,12 +1,14 @@
 """The committed runs, figures, notebooks and pages agree with each other and with the presets."""
 
 import ast
+import hashlib
 import json
 import re
 
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from PIL import Image
 
 from helpers import ROOT
 from paperlib import analysis, curriculum, data, evaluation, notebooks, parse, store
@@ -78,6 +80,13 @@ def test_committed_figures_come_from_the_committed_runs(tmp_path, monkeypatch):
         elif committed.suffix in (".md", ".tex"):
             assert committed.read_bytes() == saved.read_bytes()
     assert pd.read_csv(ROOT / "figures/figure4.csv").n.min() >= 1000
+
+
+def test_each_committed_image_was_drawn_with_its_committed_table():
+    for path in (ROOT / "figures").glob("*.png"):
+        with Image.open(path) as image:
+            table = path.with_suffix(".csv").read_bytes()
+            assert image.info["Table"] == hashlib.sha256(table).hexdigest(), path.name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,4 +1,5 @@
 import random
+import re
 from dataclasses import replace
 
 import pandas as pd
@@ -44,6 +45,21 @@ def test_each_kind_attaches_its_dummies_as_it_says(kind, depths):
     problem = dummies.draw(random.Random(0), kind, 2, [1, 2, 30, 40, 50])
     spare = sorted((e for e in problem.equations if e.constants[0] > 2), key=lambda e: e.constants)
     assert [replace(problem, question=(e.name,)).depth for e in spare] == depths
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 10**6), st.integers(0, 199))
+def test_each_style_of_numbers_is_what_it_says(seed, largest):
+    drawn = {s: dummies.draw_numbers(random.Random(seed), s, 5, largest) for s in dummies.STYLES}
+    assert all(len(xs) == 5 and 0 <= min(xs) <= max(xs) <= largest for xs in drawn.values())
+    assert len(set(drawn["equal"])) == 1 and len(set(drawn["two values"])) <= 2
+    assert max(drawn["one digit"]) < 10 and max(drawn["close"]) - min(drawn["close"]) < 10
+    assert not any(x % 10 for x in drawn["round"])
+
+
+def test_a_second_chain_of_one_equation_does_not_count_as_one():
+    table = pd.DataFrame({"kind": ["second_chain", "second_chain", "constant"], "depth": [3, 2, 3]})
+    assert kinds.distinct(table.assign(n_equations=4)).index.tolist() == [1, 2]
 
 
 def test_mixed_data_has_every_group_and_no_overlap():
@@ -104,17 +120,40 @@ def test_the_probe_reads_a_stored_digit_but_cannot_add_two():
     assert stored == 1 and parts < 0.2
 
 
-def test_swapping_in_the_same_question_changes_nothing_and_another_does():
-    model, chains = paperlib.load("ponder"), data.make_chains(30, 2, 4, seed=999)
-    steps = paperlib.trace(model, chains, max_steps=1 + swap.MORE_STEPS)
-    same, _ = swap.after_swap(model, chains, chains, step=1)
-    assert same.T.flatten().tolist() == steps.correct.tolist()
-    other, _ = swap.after_swap(model, swap.asking(chains, 1), chains, step=1)
-    assert not torch.equal(same, other)
+@pytest.fixture(scope="module")
+def siblings():
+    return swap.siblings(parse("b=12+a, d=b+3, c=110, a=c+67, b=?"), random.Random(0), 199)
 
 
-def test_other_numbers_keep_every_character_in_place():
-    assert str(swap.renumbered(parse("a=199, b=7+a, b=?"))) == "a=192, b=0+a, b=?"
+def test_siblings_keep_every_character_in_place(siblings):
+    assert {re.sub(r"\d", "0", str(p)) for p in siblings} == {"b=00+a, d=b+0, c=000, a=c+00, b=?"}
+    assert len(set(siblings)) == swap.SIBLINGS and max(max(p.constants) for p in siblings) <= 199
+
+
+def test_swapping_in_the_same_question_changes_nothing(siblings):
+    model = paperlib.load("ponder")
+    states = swap.encoded(model, siblings)
+    steps = paperlib.trace(model, siblings, max_steps=2 + swap.MORE_STEPS).query("step >= 2")
+    found = swap.going_on(model, siblings, swap.swapped(states, states)[:2])
+    assert found.T.flatten().tolist() == steps.correct.tolist() and 0 < found.float().mean() < 1
+
+
+def test_a_swap_moves_the_question_and_leaks_nothing_of_the_new_answer():
+    generator = torch.Generator().manual_seed(0)
+    old = torch.randn(2, 2 * swap.SIBLINGS, 3, 4, generator=generator)
+    mark = torch.randn(2, 2, 3, 4, generator=generator).repeat_interleave(swap.SIBLINGS, dim=1)
+    new = old + mark
+    assert torch.allclose(swap.swapped(old, new), new, atol=1e-5)
+    new[:, 7] += 100  # what only the new question makes of one problem's numbers
+    assert torch.allclose(swap.swapped(old, new)[:, 7], (old + mark)[:, 7], atol=1e-4)
+
+
+def test_the_swap_that_counts_is_at_the_first_step_that_has_the_answer():
+    shares = {0: [0.1, 0.95, 1], 1: [0.1, 0.2, 0.3]}
+    rows = [(seed, n, x) for seed, xs in shares.items() for n, x in enumerate(xs, start=2)]
+    table = pd.DataFrame(rows, columns=["seed", "step", "right"])
+    ready = swap.when_ready(table.assign(model="ponder", case="asked", more_steps=0))
+    assert ready.step.tolist() == [3, 4]
 
 
 def test_the_oracle_halts_at_the_first_right_answer():
@@ -124,19 +163,22 @@ def test_the_oracle_halts_at_the_first_right_answer():
     assert stops["oracle"].tolist() == [2, 3]
 
 
-def test_the_halting_rule_is_chosen_on_validation_alone():
+@pytest.mark.parametrize(("loop", "setting", "met"), [(0.99, 0.3, False), (1, 0.5, True)])
+def test_the_halting_rule_is_chosen_on_validation_alone(loop, setting, met):
     rows = [
-        ("ponder", "validation", "fixed", 4, 4, 0.98),
-        ("ponder", "validation", "cumulative", 0.3, 3.9, 0.99),
-        ("ponder", "validation", "cumulative", 0.5, 4.1, 1),
+        ("ponder", "validation", "fixed", 3, 3, 0.98),
+        ("ponder", "validation", "cumulative", 0.3, 3.5, 0.986),
+        ("ponder", "validation", "cumulative", 0.5, 3.9, 0.99),
         ("ponder", "validation", "oracle", 0, 3, 1),
-        ("ponder", "test", "fixed", 4, 4, 1),
-        ("ponder", "test", "cumulative", 0.3, 3.9, 0.97),
+        ("loop", "validation", "fixed", 6, 6, loop),
+        ("ponder", "test", "fixed", 3, 3, 1),
+        ("ponder", "test", "cumulative", 0.3, 3.5, 0.97),
+        ("ponder", "test", "cumulative", 0.5, 3.9, 0.985),
         ("loop", "test", "fixed", 6, 6, 0.99),
     ]
     table = pd.DataFrame(rows, columns=["model", "split", "rule", "setting", "steps", "accuracy"])
     (row,) = budget.chosen(table.assign(seed=0)).itertuples()
-    assert (row.setting, row.accuracy, row.loop_accuracy, row.met) == (0.3, 0.97, 0.99, False)
+    assert (row.setting, row.loop_accuracy, row.met) == (setting, 0.99, met)
 
 
 def test_attention_is_what_the_layer_uses():
@@ -169,6 +211,7 @@ def test_a_study_is_measured_once_and_a_cut_table_is_refused(tmp_path, monkeypat
 
 def test_studies_are_published_on_three_seeds():
     assert Lab().for_studies().seeds == (0, 1, 2)
+    assert Lab().for_studies("budget").seeds == (0, 1, 2, 3, 4)
     assert verdicts.stored(Lab(seeds="3-4")) == {}
     with pytest.raises(ValueError, match="published for seeds"):
         Lab(seeds=4).for_studies()

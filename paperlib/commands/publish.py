@@ -17,7 +17,7 @@ from paperlib.lab import Lab
 def published_configs() -> list[RunConfig]:
     """Every cell on its published seeds, the two searches, and the runs that they start from."""
     paper = [config for cells in PAPER_CELLS for config in Lab().configs(cells)]
-    studies = [config for cells in STUDY_CELLS for config in Lab().for_studies().configs(cells)]
+    studies = [c for cells in STUDY_CELLS for c in Lab().for_studies(cells).configs(cells)]
     ends = [*paper, *studies, *BETA_SEARCH, *curriculum.SEARCH.values()]
     return list(dict.fromkeys(config for end in ends for config in end.lineage()))
 

@@ -22,7 +22,7 @@ def reproduce(lab: Lab, only: Sequence[str] | None = None, dry_run: bool = False
         for cells in notebooks.PAPER_NOTEBOOKS.get(name, []):
             configs += lab.configs(cells)
         for cells in notebooks.STUDY_NOTEBOOKS.get(name, []):
-            configs += lab.for_studies().configs(cells)
+            configs += lab.for_studies(cells).configs(cells)
     todo = scheduling.pending(configs, lab.results)
     plan = _plan(lab, todo)
     planned = notebooks.PAPER_NOTEBOOKS | notebooks.STUDY_NOTEBOOKS

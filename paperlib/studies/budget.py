@@ -55,14 +55,16 @@ STUDY = Study("budget", "budget", measure)
 
 
 def chosen(table: pd.DataFrame) -> pd.DataFrame:
-    """For each seed, Ponder's most accurate rule within the budget on validation; then its test."""
+    """For each seed, Ponder's quickest rule that loses at most half the allowance on validation
+    (failing that, its most accurate); then that rule's test scores."""
     ponder = table.query("model == 'ponder' and rule != 'oracle'")
-    allowed = ponder[(ponder.split == "validation") & (ponder.steps <= BUDGET)]
-    best = allowed.sort_values(["accuracy", "steps"], ascending=[False, True], kind="stable")
+    loop = table.query("model == 'loop'").sort_values("steps").groupby(["split", "seed"]).last()
+    tried = ponder[ponder.split == "validation"]
+    loss = tried.seed.map(loop.accuracy["validation"]) - tried.accuracy
+    best = tried.assign(loss=loss.clip(lower=ALLOWED_LOSS / 2)).sort_values(["loss", "steps"])
     keys = best.drop_duplicates("seed").sort_values("seed")[["seed", "rule", "setting"]]
     result = keys.merge(ponder[ponder.split == "test"]).drop(columns=["model", "split"])
-    loop = table.query("model == 'loop' and split == 'test'").sort_values("steps")
-    result["loop_accuracy"] = result.seed.map(loop.groupby("seed").accuracy.last())
+    result["loop_accuracy"] = result.seed.map(loop.accuracy["test"])
     close = result.loop_accuracy - result.accuracy < ALLOWED_LOSS
     return result.assign(met=close & (result.steps <= BUDGET))
 

@@ -1,4 +1,4 @@
-"""Does a model follow variables? Its accuracy on each kind of dummy."""
+"""Does a model follow variables? Its accuracy on each kind of dummy, and each style of numbers."""
 
 from __future__ import annotations
 
@@ -40,7 +40,27 @@ def measure(run: Run, count: int) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["kind", "depth", "n_equations", "n", "accuracy", "steps"])
 
 
+def measure_numbers(run: Run, count: int) -> pd.DataFrame:
+    """Unseen problems in each style of numbers, with the kinds of dummy that the run trained on."""
+    config, model, used, rows = run.config.data, run.model(), used_problems(run.config), []
+    known = list(dummies.KINDS) if config.mixed else ["chain"]
+    for style, depth in product(dummies.STYLES, range(1, len(config.setting or ()) + 1)):
+        rng, drawn = random.Random(f"numbers {run.config.seed} {style} {depth}"), []
+        for size in rng.choices(range(max(depth, 3), config.max_equations + 1), k=-(-count // 3)):
+            constants = dummies.draw_numbers(rng, style, size, config.max_constant)
+            drawn.append(dummies.draw(rng, rng.choice(known), depth, constants))
+        scored = evaluation.predict(model, [problem for problem in drawn if problem not in used])
+        rows.append((style, depth, len(scored), scored.correct.mean()))
+    return pd.DataFrame(rows, columns=["style", "depth", "n", "accuracy"])
+
+
 STUDY = Study("kinds", "additive", measure)
+NUMBERS = Study("numbers", "additive", measure_numbers)
+
+
+def distinct(table: pd.DataFrame) -> pd.DataFrame:
+    """Without second chains of one equation, which are unrelated constants."""
+    return table.query("kind != 'second_chain' or n_equations - depth > 1")
 
 
 def by_depth(table: pd.DataFrame) -> pd.DataFrame:
@@ -58,7 +78,7 @@ def draw(scores: pd.DataFrame) -> Figure:
             for model, runs in rows.groupby("model", sort=False)
         }
         title = f"Dummies:\n{kind.replace('_', ' ')}"
-        ax.set(title=title, xlabel="Depth", xticks=rows.depth.unique(), ylim=(-0.03, 1.03))
+        ax.set(title=title, xlabel="Depth", xticks=scores.depth.unique(), ylim=(-0.03, 1.03))
     axes[0].set_ylabel("Accuracy")
     figure.legend(lines.values(), map(str.capitalize, lines), loc="outside right upper")
     return figure

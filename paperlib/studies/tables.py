@@ -27,7 +27,7 @@ class Study:
     def table(self, lab: Lab) -> pd.DataFrame:
         """Every run's rows, with `model` and `seed`. What is missing is trained and measured."""
         tables = []
-        for run in lab.for_studies().runs(self.cells):
+        for run in lab.for_studies(self.cells).runs(self.cells):
             if not (path := self.path(lab, run)).exists():
                 if not lab.trains:
                     raise ValueError(f"{path.name} of {self.name} is not published; use laptop")

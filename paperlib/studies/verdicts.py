@@ -15,9 +15,8 @@ def c6(lab: Lab) -> claims.Judged:
 
 
 def h1(lab: Lab) -> claims.Judged:
-    return claims.h1(
-        claims.h1_parts(probe.best_step(probe.STUDY.table(lab)), swap.STUDY.table(lab))
-    )
+    probes, swaps = probe.STUDY.table(lab), swap.STUDY.table(lab)
+    return claims.h1(claims.h1_parts(probe.best_step(probes), swap.when_ready(swaps)))
 
 
 def h2(lab: Lab) -> claims.Judged:
