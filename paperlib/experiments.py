@@ -11,7 +11,7 @@ from paperlib.config import FIGURES, MODELS, TABLE1, DataConfig, Preset, RunConf
 from paperlib.curriculum import CHOSEN, LARGE_MODULUS
 
 ROW3 = TABLE1[2]
-GENERAL_DATA = DataConfig((6000, 28000, 34000, 36000), mixed=True, max_equations=5)
+GENERAL_DATA = DataConfig((6000, 28000, 34000, 36000), mixed=True, max_equations=5, alike=0.3)
 
 
 class Cell(NamedTuple):
@@ -59,10 +59,12 @@ def _scaled_cap(preset: Preset, factor: float) -> Preset:
 
 
 def generalise(parent: RunConfig, preset: Preset) -> RunConfig:
-    """Go on from the paper's task to every kind of dummy, with N = 8."""
+    """Go on from the paper's task to every kind of dummy, with N = 10."""
     sizes = tuple(count // preset.shrink for count in GENERAL_DATA.setting or ())
     data = replace(GENERAL_DATA, setting=sizes, max_constant=parent.data.max_constant)
-    return RunConfig(replace(parent.model, steps=8), data, preset.generalising, parent.seed, parent)
+    return RunConfig(
+        replace(parent.model, steps=10), data, preset.generalising, parent.seed, parent
+    )
 
 
 PAPER_CELLS = {

@@ -80,10 +80,16 @@ def test_the_shipped_general_model_answers_each_kind(kind, depth):
 
 @pytest.mark.filterwarnings("error")
 def test_the_general_model_answers_what_people_type():
-    table = paperlib.solve(
-        paperlib.load("ponder-general"), ["a=1, c=5, b=a+1, b=?", "x=3, y=4, y=?"]
-    )
-    assert table.prediction.tolist() == [2, 4]
+    typed = {
+        "a=1, c=5, b=a+1, b=?": 2,
+        "x=3, y=4, y=?": 4,
+        "a=1, b=a+1, c=b+1, d=c+1, d=?": 4,
+        "a=10, b=a+10, c=b+10, d=c+10, d=?": 40,
+        "a=10, b=a+11, c=b+12, d=c+13, d=?": 46,
+        "a=100, b=a+1, c=b+1, c=?": 102,
+    }
+    table = paperlib.solve(paperlib.load("ponder-general"), typed)
+    assert table.prediction.tolist() == list(typed.values())
 
 
 def test_each_control_differs_from_the_published_cell_and_the_general_model_starts_from_it():
