@@ -216,10 +216,14 @@ def of_the_paper(test: pd.DataFrame, fresh: pd.DataFrame) -> dict[str, Judged]:
     return {"C1": c1(test), "C2": c2(test), "C3": c3(test), "C4": c4(fresh), "C5": c5(fresh)}
 
 
-def c6(link: Interval, groups: pd.DataFrame) -> Judged:
-    """`link` is the effect of a longer chain among equally many, equally long dummies."""
+def c6(link: Interval, short: Interval, groups: pd.DataFrame) -> Judged:
+    """`link` is the effect of a longer chain among equally many, equally long dummies, and
+    `short` the same within the paper's sizes."""
     verdict, why = halting_verdict(link, groups, claim_is_rise=True)
-    return verdict, f"ponder-general: {link} steps per link, at equal input length.{why}"
+    return verdict, (
+        f"ponder-general: {link} steps per link, at equal input length; "
+        f"{short} within the paper's four equations.{why}"
+    )
 
 
 def h1_parts(probes: pd.DataFrame, swaps: pd.DataFrame) -> pd.DataFrame:

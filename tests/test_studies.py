@@ -114,6 +114,8 @@ def test_factors_recover_known_effects():
     table["steps"] = per_dummy * table.dummies + 0.05 * table.dummy_digits + table.depth
     sizes = matched.factors(table)["mean"].tolist()
     assert sizes == pytest.approx([0.5, 0.2, 0, 0, 0.3, 0.1, 0, 0.5])
+    gaps = matched.against_chain(table).branch
+    assert [gap.mean for gap in gaps] == pytest.approx([0.3, 0.6, 0.9])
 
 
 def test_the_probe_reads_a_stored_digit_but_cannot_add_two():

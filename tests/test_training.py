@@ -153,6 +153,13 @@ def test_a_class_defined_on_the_spot_trains_on_a_list_of_problems():
     assert torch.equal(torch.get_rng_state(), state)
 
 
+def test_training_maps_letters_as_solve_does_and_names_the_remedy_for_an_operator():
+    theirs, ours = ([paperlib.parse(text)] for text in ("x=1, y=x+x, y=?", "a=1, b=a+a, b=?"))
+    assert torch.equal(*(Examples(each, SMOKE.model, CPU).source for each in (theirs, ours)))
+    with pytest.raises(ValueError, match=r"lacks \*.*MODULAR_VOCABULARY"):
+        Examples([paperlib.parse("a=2, b=a*3, b=? mod 7")], SMOKE.model, CPU)
+
+
 def test_batches_start_easy_and_then_cover_the_data(chains):
     examples = Examples(chains.train, SMOKE.model, CPU)
     recipe = replace(QUICK, easy_steps=40, repeats=3)

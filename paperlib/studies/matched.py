@@ -57,7 +57,7 @@ def measure(run: Run, count: int) -> pd.DataFrame:
 
 
 STUDY = Study("matched", "general", measure)
-LINK = "a longer chain alone, per link"
+LINK = "a link of the chain alone"
 
 
 def factors(table: pd.DataFrame, y: str = "steps") -> pd.DataFrame:
@@ -66,14 +66,30 @@ def factors(table: pd.DataFrame, y: str = "steps") -> pd.DataFrame:
     by_kind = drawn[drawn.depth == 2].groupby("kind", sort=False)
     per_dummy = {kind: effects.slopes(rows, "dummies", y) for kind, rows in by_kind}
     full = drawn[(drawn.kind == "chain") & (drawn.depth + drawn.dummies == EQUATIONS)]
-    sizes = {f"a dummy: {kind.replace('_', ' ')}": each for kind, each in per_dummy.items()} | {
+    sizes = {f"a dummy ({kind.replace('_', ' ')})": each for kind, each in per_dummy.items()} | {
         LINK: per_dummy["chain"] - per_dummy["branch"],  # their inputs are equally long
-        "dummy numbers of 3 digits, not 1": 2 * effects.slopes(resized, "dummy_digits", y),
-        "needed numbers of 3 digits, not 1": 2 * effects.slopes(resized, "needed_digits", y),
-        "a level of depth, with 5 equations": effects.slopes(full, "depth", y),
+        "dummy numbers of 3 digits in place of 1": 2 * effects.slopes(resized, "dummy_digits", y),
+        "needed numbers of 3 digits in place of 1": 2 * effects.slopes(resized, "needed_digits", y),
+        "a level of depth with 5 equations": effects.slopes(full, "depth", y),
     }
     rows = ({"effect": name} | effects.interval(each)._asdict() for name, each in sizes.items())
     return pd.DataFrame(rows)
+
+
+def link(table: pd.DataFrame) -> effects.Interval:
+    """The factor `LINK` alone."""
+    return effects.Interval(*factors(table).set_index("effect").loc[LINK])
+
+
+def against_chain(table: pd.DataFrame) -> pd.DataFrame:
+    """For each number of dummies: the steps that a chain of them takes over each other kind."""
+    drawn = table.query("depth == 2 and needed_digits == 0 and dummies > 0")
+    others = [kind for kind in dummies.KINDS if kind != "chain"]
+    gaps = {
+        count: {kind: effects.paired(rows, "kind", "chain", kind, "steps") for kind in others}
+        for count, rows in drawn.groupby("dummies")
+    }
+    return pd.DataFrame.from_dict(gaps, orient="index").rename_axis("dummies")
 
 
 def link_groups(table: pd.DataFrame) -> pd.DataFrame:

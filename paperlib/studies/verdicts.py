@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from paperlib import claims
-from paperlib.effects import Interval
+from paperlib.config import MAX_EQUATIONS
 from paperlib.lab import Lab
 from paperlib.studies import harder, matched, probe, swap
 
 
 def c6(lab: Lab) -> claims.Judged:
     table = matched.STUDY.table(lab)
-    link = matched.factors(table).set_index("effect").loc[matched.LINK]
-    return claims.c6(Interval(*link), matched.link_groups(table))
+    short = table[table.depth + table.dummies <= MAX_EQUATIONS]
+    return claims.c6(matched.link(table), matched.link(short), matched.link_groups(table))
 
 
 def h1(lab: Lab) -> claims.Judged:
