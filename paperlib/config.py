@@ -256,7 +256,14 @@ LAPTOP = Preset(
     replace(_QUICK, batch_size=64, easy_steps=0, validate_every=50),
     _QUICK,
     replace(
-        _QUICK, easy_steps=0, repeats=1, target=0.7, min_decay=3000, validate_every=200, beta=0.03
+        _QUICK,
+        easy_steps=0,
+        repeats=1,
+        target=0.7,
+        max_steps=6000,
+        min_decay=3000,
+        validate_every=200,
+        beta=0.03,
     ),
     betas=(0.1,),  # the winner of BETA_SEARCH
     beta_tie=0.005,
