@@ -264,9 +264,9 @@ def h1(parts: pd.DataFrame) -> Judged:
     for model, tests in parts.groupby("model"):
         probe, swap = (tests.set_index("test").loc[name] for name in ("probe", "swap"))
         sentences.append(
-            f"{model}: {verdicts[model]}. A probe reads {probe.dummy:.0%} of dummies "
-            f"(control: {probe.control:.0%}), and a swap finds {swap.dummy:.0%} "
-            f"(control: {swap.control:.0%})."
+            f"{model}: {verdicts[model]}. A probe reads {probe.dummy:.0%} of dummies against its "
+            f"control's {probe.control:.0%} ({probe.verdict}), and a swap finds {swap.dummy:.0%} "
+            f"against {swap.control:.0%} ({swap.verdict})."
         )
     return verdicts["ponder"], " ".join(sentences)
 

@@ -58,15 +58,24 @@ def chosen(table: pd.DataFrame) -> pd.DataFrame:
     """For each seed, Ponder's quickest rule that loses at most half the allowance on validation
     (failing that, its most accurate); then that rule's test scores."""
     ponder = table.query("model == 'ponder' and rule != 'oracle'")
-    loop = table.query("model == 'loop'").sort_values("steps").groupby(["split", "seed"]).last()
     tried = ponder[ponder.split == "validation"]
-    loss = tried.seed.map(loop.accuracy["validation"]) - tried.accuracy
+    loss = tried.seed.map(_full_loop(table[table.split == "validation"])) - tried.accuracy
     best = tried.assign(loss=loss.clip(lower=ALLOWED_LOSS / 2)).sort_values(["loss", "steps"])
     keys = best.drop_duplicates("seed").sort_values("seed")[["seed", "rule", "setting"]]
     result = keys.merge(ponder[ponder.split == "test"]).drop(columns=["model", "split"])
-    result["loop_accuracy"] = result.seed.map(loop.accuracy["test"])
-    close = result.loop_accuracy - result.accuracy < ALLOWED_LOSS
-    return result.assign(met=close & (result.steps <= BUDGET))
+    return against_loop(result, table[table.split == "test"])
+
+
+def against_loop(rules: pd.DataFrame, test: pd.DataFrame) -> pd.DataFrame:
+    """`rules`, with the same seed's Loop beside each, and whether it meets the target."""
+    rules = rules.assign(loop_accuracy=rules.seed.map(_full_loop(test)))
+    close = rules.loop_accuracy - rules.accuracy < ALLOWED_LOSS
+    return rules.assign(met=close & (rules.steps <= BUDGET))
+
+
+def _full_loop(split: pd.DataFrame) -> pd.Series:
+    """For each seed, Loop's accuracy with all its steps."""
+    return split.query("model == 'loop'").sort_values("steps").groupby("seed").accuracy.last()
 
 
 def draw(test: pd.DataFrame) -> Figure:
