@@ -110,7 +110,7 @@ class ModelConfig:
     steps: int = 6  # layers, loops or N
     dropout: float = 0.1
     pre_norm: bool = False  # normalise before each sublayer, with no biases or gains in the layer
-    positions: str = "sinusoidal"  # or "relative" or "equations": see `layers`
+    positions: str = "sinusoidal"  # or "distance", "relative" or "equations": see `layers`
     reinject: bool = False  # add the embeddings again before each later encoder step
     ponder_decoder: str = "restart"  # step n: n passes from scratch; or "carry": one more pass
     normalise: bool = False  # the state after each encoder step, so that it cannot grow with n
@@ -118,10 +118,13 @@ class ModelConfig:
     frozen_embeddings: bool = False
     answer_length: int = 4  # three digits and [END]
     vocabulary: str = VOCABULARY
+    sinusoid_base: float = 10000  # the longest wavelength is 2π times this many characters
 
     def __post_init__(self) -> None:
         check_choice("model", self.kind, MODELS)
-        check_choice("positions", self.positions, ("sinusoidal", "relative", "equations"))
+        check_choice(
+            "positions", self.positions, ("sinusoidal", "distance", "relative", "equations")
+        )
         check_choice("readout", self.readout, ("all", "cls"))
         check_choice("ponder_decoder", self.ponder_decoder, PONDER_DECODERS)
         check("steps", self.steps, 1)

@@ -169,8 +169,8 @@ class EquationEmbedding(nn.Module):
         return belongs.to(vectors.dtype) @ vectors, ~belongs.any(dim=2) & (positions > 0)
 
 
-def sinusoids(length: int, width: int, device: torch.device) -> Tensor:
+def sinusoids(length: int, width: int, device: torch.device, base: float = 10000) -> Tensor:
     """The original Transformer's positions.  -> (length, width)"""
-    frequency = 10000 ** (-torch.arange(0, width, 2, device=device) / width)
+    frequency = base ** (-torch.arange(0, width, 2, device=device) / width)
     angle = torch.arange(length, device=device)[:, None] * frequency
     return torch.stack([angle.sin(), angle.cos()], dim=-1).flatten(1)

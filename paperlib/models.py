@@ -44,6 +44,9 @@ class Transformer(nn.Module):
         if config.positions == "relative":
             self.positions = RelativePositions(config.heads)
             self.question_mark = nn.Parameter(0.7 * torch.randn(config.width))
+        if config.positions == "distance":
+            self.positions = RelativePositions(config.heads)
+            nn.init.zeros_(self.positions.table)
         if config.positions == "equations":
             self.equations = EquationEmbedding(config)
         if config.positions != "sinusoidal":
@@ -67,9 +70,12 @@ class Transformer(nn.Module):
         x = self.embedding(source)
         padding = torch.where(source == PAD, -torch.inf, 0.0)[:, None, None]
         if self.config.positions == "sinusoidal":
-            x = x + sinusoids(source.shape[1], self.config.width, source.device)
+            x = x + sinusoids(
+                source.shape[1], self.config.width, source.device, self.config.sinusoid_base
+            )
             return Input(F.dropout(x, self.config.dropout, self.training), padding, padding)
-        x = x + in_question(source)[..., None] * self.question_mark  # a segment embedding
+        if self.config.positions == "relative":
+            x = x + in_question(source)[..., None] * self.question_mark  # a segment embedding
         return Input(x, padding, padding + self.positions(source.shape[1]))
 
     def step(self, n: int, x: Input, state: Tensor) -> Tensor:
@@ -106,7 +112,7 @@ class Transformer(nn.Module):
         if self.config.positions != "sinusoidal":
             y = y + self.answer_positions[:length]
         else:
-            y = y + sinusoids(length, self.config.width, prefix.device)
+            y = y + sinusoids(length, self.config.width, prefix.device, self.config.sinusoid_base)
             y = F.dropout(y, self.config.dropout, self.training)
         causal = torch.full((length, length), -torch.inf, device=prefix.device).triu(1)
         shape, y = y.shape, y.flatten(0, 1)

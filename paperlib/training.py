@@ -28,7 +28,10 @@ from paperlib.optimisers import make_optimisers
 from paperlib.tokens import PAD, prefix_of, spells
 
 CHECKPOINT_SECONDS = 30
-CURVE_COLUMNS = ["step", "seconds", "loss", "depth", "n_equations", "n", "accuracy", "steps"]
+CURVE_COLUMNS = [
+    *("step", "seconds", "loss", "depth", "n_equations", "n", "accuracy", "steps"),
+    "train_accuracy",
+]
 
 
 class Diverged(RuntimeError):
@@ -134,7 +137,7 @@ class Trainer:
             self.step(*examples.take(next(batches)))
             history.seconds = time.perf_counter() - start
             if history.steps % recipe.validate_every == 0 or history.steps in (cap, history.end):
-                self.validate(validation)
+                self.validate(validation, examples)
                 self.decide(cap)
                 report(history)
             if self.checkpoint and history.seconds - saved >= CHECKPOINT_SECONDS:
@@ -168,7 +171,7 @@ class Trainer:
             optimiser.zero_grad()
         self.loss_sum += loss.detach()
 
-    def validate(self, validation: Examples) -> None:
+    def validate(self, validation: Examples, examples: Examples | None = None) -> None:
         """Add to the curve. The last validation uses every problem, the others a fixed sample."""
         history = self.history
         loss = self.loss_sum.item() / (history.steps - (history.rows[-1][0] if history.rows else 0))
@@ -177,7 +180,11 @@ class Trainer:
         self.loss_sum.zero_()
         limit = None if history.steps == history.end else self.recipe.validate_on
         now = [history.steps, round(history.seconds, 2), round(loss, 6)]
-        rows = [now + group for group in score_groups(self.model, validation, limit)]
+        groups = score_groups(self.model, validation, limit)
+        sample = self.recipe.validate_on or max(n for _, _, n, *_ in groups)
+        seen = score_groups(self.model, examples, sample) if examples else []
+        fitted = {(depth, size): accuracy for depth, size, _, accuracy, _ in seen}
+        rows = [[*now, *group, fitted.get((group[0], group[1]))] for group in groups]
         history.rows += rows
         accuracies = [row[CURVE_COLUMNS.index("accuracy")] for row in rows]
         history.accuracy, history.worst = float(np.mean(accuracies)), min(accuracies)
@@ -212,6 +219,8 @@ class Trainer:
             if state["settings"] != self.settings:
                 raise ValueError("it was saved for another model, data set, recipe or seed")
             self.history, self.best = History(**state["history"]), state["best"]
+            for row in self.history.rows:  # an older checkpoint has fewer columns
+                row += [None] * (len(CURVE_COLUMNS) - len(row))
             self.loss_sum.fill_(self.history.loss_sum)
             self.model.load_state_dict(state["model"])
             for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
