@@ -19,6 +19,8 @@ dependencies:
   - filelock>=3.16
   - tabulate>=0.9
   - psutil>=6
+  - cloudpickle>=3
+  - nbformat>=5.10
   - pip
   - pip:
       - --editable .[dev]

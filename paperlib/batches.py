@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from itertools import count, islice
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from paperlib import tokens
 from paperlib.config import ModelConfig, Recipe
-from paperlib.problems import Problem
+from paperlib.problems import Example, Problem
 
 POOL = 32  # batches sorted by length together
 LENGTH_NOISE = 6  # characters; keeps a batch from being one kind of problem
@@ -21,15 +22,17 @@ class Examples:
     """Inputs and answers on the device. Lengths stay on the host, so trimming needs no sync."""
 
     def __init__(
-        self, problems: Sequence[Problem], config: ModelConfig, device: torch.device
+        self, problems: Sequence[Example], config: ModelConfig, device: torch.device
     ) -> None:
-        texts = [tokens.spell(tokens.respelt(p, config.vocabulary) or p) for p in problems]
+        texts = [tokens.input_of(p, config.vocabulary) or _unchanged(p) for p in problems]
         self.source = tokens.encode(texts, config.vocabulary).to(device)
         self.answers = tokens.encode_answers(problems, config.vocabulary, config.answer_length)
         self.answers = self.answers.to(device)
         self.length = np.array([len(text) for text in texts])
-        self.depth = np.array([problem.depth for problem in problems])
-        self.n_equations = np.array([problem.n_equations for problem in problems])
+        self.groups = pd.DataFrame([problem.group for problem in problems])
+        self.depth, self.n_equations = (
+            np.array(self.groups.get(name, [0] * len(texts))) for name in ("depth", "n_equations")
+        )
 
     def __len__(self) -> int:
         return len(self.length)
@@ -38,6 +41,11 @@ class Examples:
         """The inputs of `rows`, without spare padding, and their answers."""
         index = torch.from_numpy(rows).to(self.source.device, non_blocking=True)
         return self.source[index, : self.length[rows].max()], self.answers[index]
+
+
+def _unchanged(example: Example) -> str:
+    """The input of an example that the vocabulary cannot hold, so that `encode` says why."""
+    return tokens.spell(example) if isinstance(example, Problem) else example.input
 
 
 def batch_order(examples: Examples, recipe: Recipe, seed: int) -> Iterator[np.ndarray]:

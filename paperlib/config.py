@@ -16,10 +16,14 @@ VARIABLES = "abcde"
 VOCABULARY = "_^|$0123456789+=," + VARIABLES  # starts with [PAD], [CLS], [SEP], [END]
 MODULAR_VARIABLES = "abcdefghijkl"
 MODULAR_VOCABULARY = VOCABULARY.removesuffix(VARIABLES) + MODULAR_VARIABLES + "-*"
+TEXT_MARKS = (
+    "\0\1\2\3"  # the same four in the vocabulary of a user's task, whose text may use "_^|$"
+)
 MAX_EQUATIONS = 4
 MAX_PROBLEMS = 1_000_000  # of one depth in one data set
 MAX_SEED = 2**31 - 1
 MODELS = ("vanilla", "loop", "ponder")
+SHIPPED_MODELS = (*MODELS, "ponder-general", "ponder-modular")  # what `load` offers
 PONDER_DECODERS = ("restart", "carry")
 
 Setting = tuple[int, ...]  # problems of depth 1, 2 and 3, before the split
@@ -35,6 +39,9 @@ BETAS = (0.1, 0.01, 0.001)
 PUBLISHED_SEEDS = (0, 1, 2, 3, 4)
 STUDY_SEEDS = PUBLISHED_SEEDS[:3]  # of controls and studies
 TUNING_SEED = 100  # recipes and β are chosen on seeds from here up, never on published ones
+
+# Users' classes and examples that this process has met. A label has a digest of what it names.
+OWN: dict[str, Any] = {}
 
 
 def check(name: str, value: Any, low: int, high: int = MAX_SEED) -> None:
@@ -91,14 +98,23 @@ def as_seeds(seeds: int | str | Iterable[int]) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class DataConfig:
+    """Each of `tasks.TASKS` uses some of these fields, and refuses the others."""
+
     setting: Setting | None = None  # None: the pretraining sums
     max_constant: int = 199
     fresh: int = 0  # unseen problems to score for each depth and equation count
     mixed: bool = False  # every kind of dummy, not only the paper's; `setting` may then go deeper
-    max_equations: int = MAX_EQUATIONS  # only mixed data may change it
-    alike: float = 0.0  # the share of mixed problems whose numbers resemble one another
-    modulus: int | None = None  # with one, `modular` makes the data, with +, - and * ...
-    chains: tuple[int, ...] = ()  # ... and every problem has chains of these lengths
+    max_equations: int = MAX_EQUATIONS
+    alike: float = 0.0  # the share of problems whose numbers resemble one another
+    modulus: int | None = None  # allows - and * too
+    chains: tuple[int, ...] = ()  # the lengths of the chains in every modular problem
+    task: str = ""  # by default, the one that the fields above imply
+    source: str = ""  # a user's own examples, by their label in `OWN`
+
+    @property
+    def task_name(self) -> str:
+        implied = "modular" if self.modulus else "mixed" if self.mixed else "chains"
+        return self.task or (implied if self.setting else "sums")
 
 
 @dataclass(frozen=True)
@@ -110,7 +126,7 @@ class ModelConfig:
     steps: int = 6  # layers, loops or N
     dropout: float = 0.1
     pre_norm: bool = False  # normalise before each sublayer, with no biases or gains in the layer
-    positions: str = "sinusoidal"  # or "distance", "relative" or "equations": see `layers`
+    positions: str = "sinusoidal"  # or another of `positions.KINDS`
     reinject: bool = False  # add the embeddings again before each later encoder step
     ponder_decoder: str = "restart"  # step n: n passes from scratch; or "carry": one more pass
     normalise: bool = False  # the state after each encoder step, so that it cannot grow with n
@@ -119,23 +135,23 @@ class ModelConfig:
     answer_length: int = 4  # three digits and [END]
     vocabulary: str = VOCABULARY
     sinusoid_base: float = 10000  # the longest wavelength is 2π times this many characters
+    halting: str = "ponder"  # how a Ponder learns to halt: as PonderNet, or "act"
+    cls: str = ""  # a user's own class, by its label in `OWN`
 
     def __post_init__(self) -> None:
         check_choice("model", self.kind, MODELS)
-        check_choice(
-            "positions", self.positions, ("sinusoidal", "distance", "relative", "equations")
-        )
         check_choice("readout", self.readout, ("all", "cls"))
         check_choice("ponder_decoder", self.ponder_decoder, PONDER_DECODERS)
+        check_choice("halting", self.halting, ("ponder", "act"))
         check("steps", self.steps, 1)
-        check("heads", self.heads, 3 if self.positions == "relative" else 1)
+        check("heads", self.heads, 1)
         if self.width % (2 * self.heads):
             raise ValueError(f"width {self.width} must be a multiple of twice {self.heads} heads")
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How one phase trains. The rate is held until the target or the cap, then falls to 0."""
+    """How one phase trains. The learning rate is held until the target or the cap, then decays."""
 
     optimiser: str = "adam"  # or "muon": Muon on the layers' matrices, Adam on the rest
     rate: float = 1e-4
@@ -144,15 +160,15 @@ class Recipe:
     clip: float = 0.5
     batch_size: int = 128
     by_length: bool = False  # batch problems of similar length together
-    easy_steps: int = 0  # first train on two-equation problems only ...
+    easy_steps: int = 0  # this many updates come first, on two-equation problems only ...
     easy_repeats: int = 1  # ... with those of depth 1 drawn this many times as often
     repeats: int = 1  # the same factor afterwards
-    loops: tuple[int, ...] = ()  # each batch runs one of these step counts, not the model's own
+    loops: tuple[int, ...] = ()  # each batch runs one of these loop counts, not the model's own
     warmup: int = 0
     target: float = 1.0  # validation accuracy that every depth and equation count must reach
-    max_steps: int = 600_000  # the cap
+    max_steps: int = 600_000  # the cap, in updates
     max_epochs: int | None = None  # a second cap
-    decay_share: float = 0.0  # the fall lasts this share of the steps taken so far ...
+    decay_share: float = 0.0  # the decay to 0 lasts this share of the updates so far ...
     min_decay: int = 0  # ... and at least this many
     validate_every: int = 200
     validate_on: int | None = None  # problems per depth and equation count; None: all
@@ -160,6 +176,7 @@ class Recipe:
     beta: float = 0.01
     lambda_p: float = 0.25
     regulariser: str = "kl"  # or "linear", as in the authors' code
+    tau: float = 0.01  # ACT's price of a step
 
     def __post_init__(self) -> None:
         check_choice("optimiser", self.optimiser, ("adam", "muon"))
@@ -196,6 +213,7 @@ class Preset:
     fresh: int = 1000  # problems per group in Figures 3 and 4
     shrink: int = 1  # divides the paper's data sizes
     beta_tie: float = 0.0  # validation accuracies this close count as equal
+    learns: bool = True  # False for a check of the code, whose numbers mean nothing
 
     def run(
         self, kind: str, setting: Setting | None, seed: int = 0, beta: float | None = None
@@ -222,6 +240,26 @@ PAPER = Preset(
     Recipe(max_epochs=1000, beta=0.03),
     betas=BETAS,
     ponder_epochs=1000,
+)
+
+# The paper's architecture and way of training, at a size that a CPU can repeat.
+_PLAIN = Recipe(
+    rate=1e-3,
+    batch_size=32,
+    by_length=True,
+    warmup=200,
+    max_steps=4000,
+    validate_every=250,
+    validate_on=64,
+)
+PLAIN = Preset(
+    "plain",
+    ModelConfig(width=64, heads=4, feed_forward=128, dropout=0.0),
+    replace(_PLAIN, batch_size=64, by_length=False, max_steps=3000),
+    _PLAIN,
+    _PLAIN,
+    betas=(0.01,),
+    data=DataConfig(max_constant=99),
 )
 
 _NARROW = ModelConfig(
@@ -272,20 +310,21 @@ LAPTOP = Preset(
     beta_tie=0.005,
 )
 
-_TOKEN = replace(
+_FEW_UPDATES = replace(
     _QUICK, batch_size=8, easy_steps=2, warmup=1, max_steps=4, min_decay=2, validate_every=2
 )
 SMOKE = Preset(
     "smoke",
     replace(_NARROW, width=16, feed_forward=16),
-    replace(_TOKEN, easy_steps=0),
-    _TOKEN,
-    replace(_TOKEN, easy_steps=0),
+    replace(_FEW_UPDATES, easy_steps=0),
+    _FEW_UPDATES,
+    replace(_FEW_UPDATES, easy_steps=0),
     betas=(0.01,),
     data=DataConfig(max_constant=19),
     fresh=10,
     shrink=20,
+    learns=False,
 )
 
-PRESETS = {"published": LAPTOP, "laptop": LAPTOP, "paper": PAPER, "smoke": SMOKE}
+PRESETS = {"published": LAPTOP, "laptop": LAPTOP, "plain": PLAIN, "paper": PAPER, "smoke": SMOKE}
 BETA_SEARCH = tuple(LAPTOP.run("ponder", FIGURES, TUNING_SEED, beta) for beta in BETAS)

@@ -4,33 +4,34 @@ from __future__ import annotations
 
 import hashlib
 import math
+import numbers
 import random
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from typing import Any
 
-from paperlib import dummies, modular
+from paperlib import released
 from paperlib.config import MAX_EQUATIONS, MAX_PROBLEMS, VARIABLES, DataConfig, as_setting, check
-from paperlib.problems import Equation, Operand, Problem, as_problem
+from paperlib.problems import Equation, Operand, Problem, Text, as_problem
 
 TEST_SHARE = 0.2  # the paper's 8:2
 VALIDATION_SHARE = 0.1  # of the remaining 80%
-MIXED_SHARE = 0.025  # in place of both: mixed sets are large, and scoring takes time
-MODULAR_SHARE = 0.05  # validation problems of each depth, for each of the commonest depth
 
 
 @dataclass(frozen=True, repr=False)
 class Dataset:
-    """Three sequences of problems. Text is parsed."""
+    """Three sequences of problems. Strings are parsed."""
 
-    train: Sequence[Problem]
-    validation: Sequence[Problem]
-    test: Sequence[Problem] = ()
+    train: Sequence[Any]
+    validation: Sequence[Any]
+    test: Sequence[Any] = ()
 
     def __post_init__(self) -> None:
         for name, part in vars(self).items():
-            object.__setattr__(self, name, tuple(map(as_problem, part)))
+            object.__setattr__(
+                self, name, tuple(x if isinstance(x, Text) else as_problem(x) for x in part)
+            )
 
     def __repr__(self) -> str:
         return f"Dataset({', '.join(f'{k}: {len(v):,}' for k, v in vars(self).items())})"
@@ -44,6 +45,9 @@ class Dataset:
         validation_share: float = VALIDATION_SHARE,
     ) -> Dataset:
         """Drop duplicates, split 8:2 within each depth, and take validation from the 80%."""
+        for name, share in {"test_share": test_share, "validation_share": validation_share}.items():
+            if not (isinstance(share, numbers.Real) and 0 <= float(share) <= 1):
+                raise ValueError(f"{name} must be a number from 0 to 1, not {share!r}")
         by_depth = defaultdict(list)
         for problem in dict.fromkeys(map(as_problem, problems)):
             by_depth[problem.depth].append(problem)
@@ -79,37 +83,6 @@ def make_dataset(
     for depth, count in enumerate(as_setting(setting), start=1):
         problems += make_chains(count, depth, seed=seed, max_constant=max_constant)
     return Dataset.split(problems, seed)
-
-
-def make_mixed(config: DataConfig, seed: int = 0) -> Dataset:
-    """`config.setting` draws of each depth, with every kind of dummy. Duplicates are dropped."""
-    rng, problems = random.Random(f"mixed {seed}"), []
-    for depth, count in enumerate(config.setting or (), start=1):
-        sizes = range(depth, config.max_equations + 1)
-        for size in rng.choices(sizes, [n - depth + 1 for n in sizes], k=count):  # many dummies
-            problems.append(dummies.draw_mixed(rng, depth, size, config))
-    return Dataset.split(problems, seed, MIXED_SHARE, MIXED_SHARE)
-
-
-def make_modular(config: DataConfig, seed: int = 0) -> Dataset:
-    """`config.setting` training problems of each depth. Validation goes one level deeper, if the
-    chains do, and the test has `config.fresh` problems of every depth. No problem is in two parts.
-    """
-    counts, deepest = config.setting or (), max(config.chains)
-    held = [math.ceil(MODULAR_SHARE * max(counts))] * min(len(counts) + 1, deepest)
-    parts: dict[str, list[Problem]] = {}
-    seen: set[Problem] = set()
-    for part, sizes in {
-        "validation": held,
-        "test": [config.fresh] * deepest,
-        "train": counts,
-    }.items():
-        rng = random.Random(f"modular {seed} {part}")
-        depths = [depth for depth, count in enumerate(sizes, start=1) for _ in range(count)]
-        drawn = dict.fromkeys(modular.draw(rng, depth, config) for depth in depths)
-        parts[part] = [problem for problem in drawn if problem not in seen]
-        seen.update(drawn)
-    return Dataset(**parts)
 
 
 def make_chains(
@@ -164,74 +137,10 @@ def count_chains(n_equations: int, max_constant: int = DataConfig.max_constant) 
     return int(names * orders * (max_constant + 1) ** n_equations * 2 ** (n_equations - 1))
 
 
-@lru_cache(maxsize=2)
-def build(config: DataConfig, seed: int) -> Dataset:
-    """The data set that a run trains on."""
-    if config.setting is None:
-        return make_sums(seed, config.max_constant)
-    if config.modulus:
-        return make_modular(config, seed)
-    if config.mixed:
-        return make_mixed(config, seed)
-    return make_dataset(config.setting, seed, config.max_constant)
-
-
-def fresh_problems(config: DataConfig, seed: int) -> list[Problem]:
-    """`config.fresh` problems for each depth and 2–4 equations, in no part of the run's data."""
-    if not config.fresh or config.modulus:
-        return []
-    data = build(config, seed)
-    seen = {*data.train, *data.validation, *data.test}
-    return [
-        problem
-        for depth in (1, 2, 3)
-        for n in range(max(depth, 2), MAX_EQUATIONS + 1)
-        for problem in make_chains(
-            config.fresh, depth, n, seed=seed, max_constant=config.max_constant, exclude=seen
-        )
-    ]
-
-
 def canonical(problem: Problem) -> tuple[int, ...]:
     """What is left of a chain when names, equation order and operand order are forgotten."""
     constants = [x for e in problem.in_solving_order() for x in e.constants]
     return (problem.depth, *constants)
 
 
-def why_unfamiliar(problem: Problem, config: DataConfig) -> str | None:
-    """How `problem` differs from all that `config` generates, or None if it does not."""
-    if problem.modulus != config.modulus:
-        return f"it knows only mod {config.modulus}" if config.modulus else "it has a modulus"
-    if config.modulus and not all(0 < x < config.modulus for x in problem.constants):
-        return f"a number is not from 1 to {config.modulus - 1}"
-    if max(problem.constants) > config.max_constant:
-        return f"a number is above {config.max_constant}"
-    if config.setting is None:
-        is_sum = not problem.equations and len(problem.question) == 2
-        return None if is_sum else "it is not a plain sum of two numbers"
-    if not problem.equations:
-        forgotten = "plain sums appear in pretraining only, and fine-tuning forgets them"
-        return "it has no equations" if config.modulus else forgotten
-    if len(problem.question) > 1 or isinstance(problem.question[0], int):
-        return "the question is not a single variable"
-    if problem.n_equations > (most := sum(config.chains) or config.max_equations):
-        return f"it has more than {most} equations"
-    if any(len(e.inputs) != len(e.operands) - 1 for e in problem.equations):
-        return "an equation is neither a constant nor a variable with a constant"
-    used = [name for e in problem.equations for name in e.inputs]
-    chains = len(config.chains) or 1
-    if not (config.mixed or len(used) == len(set(used)) >= problem.n_equations - chains):
-        shape = f"at most {chains} chains" if chains > 1 else "a single chain"
-        return f"its equations do not form {shape}"
-    if problem.depth > len(config.setting) or not config.setting[problem.depth - 1]:
-        return f"it has depth {problem.depth}"
-    return None
-
-
-def check_setting(config: DataConfig) -> None:
-    """Raise `ValueError` if a run on `config` would have nothing to validate on."""
-    smallest = next(
-        n for n in range(1, 100) if round(VALIDATION_SHARE * (n - round(TEST_SHARE * n)))
-    )
-    if config.setting and max(config.setting) < smallest:
-        raise ValueError(f"the setting is too small to split: one depth needs {smallest} problems")
+released.forward(__name__)

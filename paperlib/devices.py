@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import subprocess
+from contextlib import AbstractContextManager
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 RUNS_PER_GPU = 4  # these models leave a GPU waiting on kernel launches, so several fit
 
@@ -17,7 +20,8 @@ def resolve(device: str | torch.device = "auto") -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name != "cpu" and int(name.partition(":")[2] or 0) >= torch.cuda.device_count():
         found = torch.cuda.device_count() or "no"
-        raise ValueError(f"device {name} is not available: PyTorch finds {found} GPU(s) here")
+        why = f" ({reason})" if found == "no" and (reason := why_no_gpu()) else ""
+        raise ValueError(f"device {name} is not available: PyTorch finds {found} GPU(s) here{why}")
     return torch.device(name)
 
 
@@ -37,6 +41,38 @@ def slots(device: str, workers: int | None = None) -> list[str]:
     return [f"cuda:{gpus[i % len(gpus)]}" for i in range(count)]
 
 
+def describe(*devices: str | torch.device) -> str:
+    """Their names, and for a CPU the reason if this machine has a GPU that PyTorch cannot use."""
+    names = []
+    for device in dict.fromkeys(map(torch.device, devices)):
+        note = torch.cuda.get_device_name(device) if device.type == "cuda" else why_no_gpu()
+        names.append(f"{device} ({note})" if note else str(device))
+    return ", ".join(names)
+
+
+def why_no_gpu() -> str | None:
+    """Why training on the CPU leaves a GPU unused, or None if there is none."""
+    if torch.cuda.is_available():
+        return "as asked, although there is a GPU"
+    if torch.backends.mps.is_available():
+        return "Apple's GPU is not supported"
+    if not has_nvidia_gpu():
+        return None
+    if torch.version.cuda is None:
+        return "there is an NVIDIA GPU, but this PyTorch was built without CUDA"
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return f"there is an NVIDIA GPU, but PyTorch finds none with CUDA_VISIBLE_DEVICES={visible}"
+    return f"there is an NVIDIA GPU, but CUDA {torch.version.cuda} cannot start; check its driver"
+
+
+def has_nvidia_gpu() -> bool:
+    try:
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return b"GPU 0" in listing.stdout or b"mismatch" in listing.stdout  # of driver and library
+
+
 def cores() -> int:
     """Physical cores, as PyTorch counts them, that this process may use."""
     return min(torch.get_num_threads(), os.cpu_count() or 1)
@@ -46,3 +82,10 @@ def autocast(device: torch.device) -> torch.autocast:
     """bf16 on GPUs that have it. On a CPU it is slower than fp32."""
     fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.autocast(device.type, torch.bfloat16, enabled=fast)
+
+
+def attention_kernels() -> AbstractContextManager[None]:
+    """All but cuDNN's, which plans anew for each shape of input, and ours change every batch."""
+    return sdpa_kernel(
+        [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    )

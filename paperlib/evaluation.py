@@ -2,213 +2,251 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import inspect
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 import pandas as pd
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from paperlib import halting, tokens
-from paperlib.config import check
-from paperlib.curriculum import CHOSEN
-from paperlib.data import why_unfamiliar
-from paperlib.experiments import GENERAL_DATA
-from paperlib.models import Input, Ponder, Transformer, config_of, device_of
-from paperlib.problems import Problem, as_problem
+from paperlib import devices, halting, released, tokens
+from paperlib.config import TEXT_MARKS, check
+from paperlib.models import Input, Ponder, Transformer, as_steps, config_of, device_of
+from paperlib.problems import Example
 
 BATCH_CHARACTERS = 6000  # keeps a batch's states in the CPU's cache
 MAX_STEPS = 1000
 
-Problems = Iterable[Problem | str] | Problem | str
-
-
-class UnfamiliarProblem(UserWarning):
-    """A problem lies outside what the model was trained on."""
-
-
-def solve(
-    model: nn.Module,
-    problems: Problems,
-    *,
-    halt: halting.HaltRule | None = None,
-    max_steps: int | None = None,
-) -> pd.DataFrame:
-    """A row per problem: problem, prediction, answer, correct, steps.
-
-    `halt` replaces Ponder's halting rule, and `max_steps` the N that the model was trained with.
-    The prediction is missing where the model wrote no number or cannot spell the problem.
-    """
-    parsed = _parsed(problems)
-    _warn(model, parsed)
-    return predict(model, parsed, halt=halt, max_steps=max_steps)
+Decoder = Callable[[Tensor], Tensor]  # the answers so far -> the logits of each next character
 
 
 def predict(
     model: nn.Module,
-    problems: Sequence[Problem],
+    problems: Sequence[Example],
     *,
     halt: halting.HaltRule | None = None,
     max_steps: int | None = None,
 ) -> pd.DataFrame:
-    """`solve` for parsed problems, without the warning."""
-    if halt is not None and not (isinstance(model, Ponder) and callable(halt)):
-        raise ValueError("halt must be a function of λ_1 … λ_n, and needs a Ponder model")
-    n_steps, config = _n_steps(model, max_steps), config_of(model)
-    predictions: list[int | None] = [None] * len(problems)
+    """A row per problem: problem, prediction, answer, correct, steps."""
+    n_steps, vocabulary = step_count(model, max_steps), config_of(model).vocabulary
+    if halt is not None:
+        _check_rule(model, halt)
+    predictions: list[Any] = [None] * len(problems)
     steps: list[int | None] = [None] * len(problems)
-    with _evaluating(model):
-        for rows, source in _batches(model, problems):
+    with evaluating(model):
+        for rows, source in batches(model, problems):
             for local, written, step in _answers(model, source, halt, n_steps):
-                numbers = tokens.decode(written, config.vocabulary)
-                for i, number in zip(local.tolist(), numbers, strict=True):
-                    predictions[rows[i]], steps[rows[i]] = number, step
-    table = _table(problems, predictions)
+                answers = tokens.decode(written, vocabulary)
+                for i, answer in zip(local.tolist(), answers, strict=True):
+                    predictions[rows[i]], steps[rows[i]] = answer, step
+    table = _table(problems, predictions, vocabulary)
     return table.assign(steps=pd.array(steps, dtype="Int64" if None in steps else "int64"))
 
 
-def score(model: Transformer, problems: Sequence[Problem]) -> pd.DataFrame:
-    """`solve`'s table, with each problem's depth, equation count and expected halting step."""
-    logits = halting_logits(model, problems, model.config.steps)
-    return predict(model, problems).assign(
-        expected_steps=halting.expected_step(logits).double().numpy().round(3),
-        depth=[problem.depth for problem in problems],
-        n_equations=[problem.n_equations for problem in problems],
-    )
+def score(model: nn.Module, problems: Sequence[Example]) -> pd.DataFrame:
+    """`predict`'s table, with each problem's expected halting step and its group."""
+    table = predict(model, problems)
+    p = _chances(model, halting_logits(model, problems, config_of(model).steps))
+    expected = (p * torch.arange(1, p.shape[1] + 1)).sum(dim=1).double().numpy().round(3)
+    table["expected_steps"] = pd.Series(expected).where(table.steps.notna())
+    return table.join(pd.DataFrame([problem.group for problem in problems]))
 
 
-def trace(model: nn.Module, problems: Problems, *, max_steps: int | None = None) -> pd.DataFrame:
+def each_step(
+    model: nn.Module, problems: Sequence[Example], max_steps: int | None = None
+) -> pd.DataFrame:
     """A row per problem and step: problem, step, lambda, p, prediction, answer, correct.
 
     λ_N is shown as 1, which is what makes p sum to 1. Vanilla and Loop have λ = 0 before that.
     """
-    if not isinstance(model, Transformer):
-        raise ValueError("trace needs a paperlib model, or a subclass of one")
-    parsed, n_steps = _parsed(problems), _n_steps(model, max_steps)
-    _warn(model, parsed)
-    predictions: list[int | None] = [None] * (len(parsed) * n_steps)
-    with _evaluating(model):
-        for rows, source in _batches(model, parsed):
-            x = model.embed(source)
-            states = model.encode(x, n_steps)
+    n_steps, config = step_count(model, max_steps), config_of(model)
+    predictions: list[Any] = [None] * (len(problems) * n_steps)
+    logits = torch.full((len(problems), n_steps), torch.nan)
+    with evaluating(model):
+        for rows, source in batches(model, problems):
+            halts, decoder_at = _all_steps(model, source, n_steps)
+            if halts is None or halts.shape[1] != n_steps:
+                raise ValueError("trace needs a paperlib model, or one that halts within its steps")
+            logits[rows] = halts.float().cpu()
             for n in range(n_steps):
-                written = _write(model, states[: n + 1], x.padding)
-                numbers = tokens.decode(written, model.config.vocabulary)
-                for row, number in zip(rows, numbers, strict=True):
-                    predictions[row * n_steps + n] = number
-    logits = halting_logits(model, parsed, n_steps)
+                written, _ = greedy(model, decoder_at(n + 1), source)
+                for row, answer in zip(
+                    rows, tokens.decode(written, config.vocabulary), strict=True
+                ):
+                    predictions[row * n_steps + n] = answer
     lambdas = logits.sigmoid().index_fill(1, torch.tensor(n_steps - 1), 1.0)
-    table = _table([problem for problem in parsed for _ in range(n_steps)], predictions)
-    table.insert(1, "step", list(range(1, n_steps + 1)) * len(parsed))
+    table = _table([p for p in problems for _ in range(n_steps)], predictions, config.vocabulary)
+    table.insert(1, "step", list(range(1, n_steps + 1)) * len(problems))
     table.insert(2, "lambda", lambdas.flatten().double().numpy())
-    table.insert(3, "p", halting.halting_distribution(logits).flatten().double().numpy())
+    table.insert(3, "p", _chances(model, logits).flatten().double().numpy())
     return table
 
 
-def halting_logits(model: Transformer, problems: Sequence[Problem], n_steps: int) -> Tensor:
-    """The logits of λ_1 … λ_N, without halting.  -> (problems, N)"""
-    if not isinstance(model, Ponder):
-        return torch.full((len(problems), n_steps), -torch.inf)
-    logits = torch.full((len(problems), n_steps), torch.nan)
-    with _evaluating(model):
-        for rows, source in _batches(model, problems):
-            states = model.encode(model.embed(source), n_steps)
-            logits[rows] = torch.stack([model.halting_logit(s) for s in states], 1).float().cpu()
-    return logits
+def halting_logits(model: nn.Module, problems: Sequence[Example], n_steps: int) -> Tensor:
+    """The logits of λ_1 … λ_N, without halting; -inf if the model has none.  -> (problems, N)"""
+    found: dict[int, Tensor] = {}
+    if isinstance(model, Ponder) or not isinstance(model, Transformer):
+        with evaluating(model):
+            for rows, source in batches(model, problems):
+                if (halts := _all_steps(model, source, n_steps)[0]) is not None:
+                    found.update(zip(rows, halts.float().cpu(), strict=True))
+    absent = next(iter(found.values())) * torch.nan if found else torch.full([n_steps], -torch.inf)
+    return torch.stack([absent, *(found.get(i, absent) for i in range(len(problems)))])[1:]
 
 
-def caveat(model: nn.Module, problem: Problem) -> str | None:
-    """Why the model's answer to `problem` should not be trusted, or None."""
-    trained_on = getattr(model, "trained_on", None)
-    if reason := tokens.why_unspellable(problem, config_of(model).vocabulary):
-        text = f"no prediction: {reason}"
-    elif trained_on and (reason := why_unfamiliar(problem, trained_on)):
-        text = f"outside what the model was trained on: {reason}"
-    else:
-        return None
-    if not trained_on or (trained_on.modulus if problem.modulus else trained_on.mixed):
-        return text
-    if problem.modulus:
-        return f'{text}; the model "ponder-modular" knows mod {CHOSEN.modulus}'
-    if why_unfamiliar(problem, GENERAL_DATA):
-        return f'{text}; the model "ponder-general" knows more, but not this either'
-    return f'{text}; try the model "ponder-general"'
+def _chances(model: nn.Module, logits: Tensor) -> Tensor:
+    is_act = config_of(model).halting == "act"
+    return halting.act_weights(logits) if is_act else halting.halting_distribution(logits)
 
 
 def _answers(
     model: nn.Module, source: Tensor, halt: halting.HaltRule | None, n_steps: int
 ) -> Iterator[tuple[Tensor, Tensor, int | None]]:
     """Rows of `source`, their answers' tokens and their step, as they halt and leave the batch."""
-    rows = torch.arange(len(source), device=source.device)
-    if not isinstance(model, Transformer):
-        yield from _answers_by_forward(model, source)
+    rule = halt or halting.default_rule(config_of(model).halting)
+    if not _runs_step_by_step(model):
+        yield from _answers_by_forward(model, source, rule, n_steps)
         return
-    x = model.embed(source)
-    if not isinstance(model, Ponder):
-        yield rows, _write(model, model.encode(x, n_steps), x.padding), n_steps
-        return
-    rule = halt or halting.cumulative()
-    states: list[Tensor] = []
-    lambdas = torch.empty(len(source), 0, device=source.device)
-    for n in range(n_steps - 1):
-        states.append(model.step(n, x, states[-1] if states else x.embedded))
-        lambdas = torch.cat([lambdas, model.halting_logit(states[-1]).sigmoid()[:, None]], dim=1)
-        stop = torch.as_tensor(rule(lambdas), device=source.device)
-        if stop.dtype != torch.bool or stop.shape not in (rows.shape, ()):
-            raise ValueError("a halting rule must return one bool for each row of its argument")
-        stop = stop.expand(len(rows))
+    assert isinstance(model, Transformer)
+    rows, x = torch.arange(len(source), device=source.device), model.embed(source)
+    states, lambdas = [x.embedded], torch.empty(len(source), 0, device=source.device)
+    for n in range(1, n_steps + 1):
+        states.append(model.step(n - 1, x, states[-1]))
+        lambdas = torch.cat([lambdas, _halting_logit(model, states[-1]).sigmoid()[:, None]], dim=1)
+        stop = torch.full_like(rows, n == n_steps, dtype=torch.bool)
+        if n < n_steps and (halt or isinstance(model, Ponder)):
+            stop = _ask(rule, lambdas, **_shown_to(rule, model, states, x.padding))
         if stop.any():
-            yield rows[stop], _write(model, [s[stop] for s in states], x.padding[stop]), n + 1
-            go = ~stop
-            if not go.any():
+            decoder = decoder_of(model, [state[stop] for state in states[1:]], x.padding[stop])
+            yield rows[stop], greedy(model, decoder, rows[stop])[0], n
+            if (go := ~stop).sum() == 0:
                 return
-            rows, lambdas, states = rows[go], lambdas[go], [s[go] for s in states]
+            rows, lambdas, states = rows[go], lambdas[go], [state[go] for state in states]
             x = Input(*(part[go] for part in x))
-    states.append(model.step(n_steps - 1, x, states[-1] if states else x.embedded))
-    yield rows, _write(model, states, x.padding), n_steps
 
 
 def _answers_by_forward(
-    model: nn.Module, source: Tensor
+    model: nn.Module, source: Tensor, rule: halting.HaltRule, n_steps: int
 ) -> Iterator[tuple[Tensor, Tensor, int | None]]:
-    """The same for a user's own module, of which only `forward` is known."""
-    length, rows = config_of(model).answer_length, torch.arange(len(source), device=source.device)
-    first = model(source, torch.full_like(source[:, :1], tokens.CLS))
-    if isinstance(first, Tensor):
-        yield rows, _greedy(partial(model, source), len(rows), length, source.device), None
+    """The same for a module of which only `forward` is known. No row leaves early."""
+    rows = torch.arange(len(source), device=source.device)
+    halts, decoder_at = _all_steps(model, source, n_steps)
+    if halts is None:
+        yield rows, greedy(model, decoder_at(1), rows)[0], None
         return
-    steps = halting.halting_step(first[1], halting.cumulative())
-
-    def decode(prefix: Tensor) -> Tensor:
-        return model(source, prefix)[0][rows, steps - 1]
-
-    written = _greedy(decode, len(rows), length, source.device)
+    steps = halting.halting_step(halts, partial(_ask, rule))
     for step in steps.unique().tolist():
-        yield rows[steps == step], written[steps == step], step
+        yield rows[steps == step], greedy(model, decoder_at(step), rows)[0][steps == step], step
 
 
-def _write(model: Transformer, states: Sequence[Tensor], padding: Tensor) -> Tensor:
-    decode = partial(model.decode, memories=model.memories(states, padding))
-    return _greedy(decode, len(padding), model.config.answer_length, padding.device)
+def _runs_step_by_step(model: nn.Module) -> bool:
+    return type(model).forward in (Transformer.forward, Ponder.forward)
 
 
-def _greedy(
-    decode: Callable[[Tensor], Tensor], rows: int, length: int, device: torch.device
-) -> Tensor:
-    prefix = torch.full((rows, 1), tokens.CLS, device=device)
-    for _ in range(length):
-        prefix = torch.cat([prefix, decode(prefix)[:, -1:].argmax(dim=-1)], dim=1)
-    return prefix[:, 1:]
+def _all_steps(
+    model: nn.Module, source: Tensor, n_steps: int
+) -> tuple[Tensor | None, Callable[[int], Decoder]]:
+    """The halting logits, (batch, N), and for any step the decoder that stops there."""
+    if isinstance(model, Transformer) and _runs_step_by_step(model):
+        x = model.embed(source)
+        states = model.encode(x, n_steps)
+        logits = torch.stack([_halting_logit(model, state) for state in states], dim=1)
+        return logits, lambda n: decoder_of(model, states[:n], x.padding)
+
+    def forward(prefix: Tensor, n: int) -> tuple[Tensor, Tensor | None]:
+        count = [n] if n != config_of(model).steps else []
+        return as_steps(model, model(source, prefix, *count))
+
+    if isinstance(model, Transformer) and not isinstance(model, Ponder):
+        never = torch.full((len(source), n_steps), -torch.inf, device=source.device)
+        return never, lambda n: lambda prefix: forward(prefix, n)[0][:, 0]
+    _, halts = forward(torch.full_like(source[:, :1], tokens.CLS), n_steps)
+    return halts, lambda n: lambda prefix: forward(prefix, n_steps)[0][:, n - 1]
 
 
-def _batches(model: nn.Module, problems: Sequence[Problem]) -> Iterator[tuple[list[int], Tensor]]:
+def _halting_logit(model: Transformer, state: Tensor) -> Tensor:
+    if isinstance(model, Ponder):
+        return model.halting_logit(state).float()
+    return torch.full([len(state)], -torch.inf, device=state.device)
+
+
+def decoder_of(model: Transformer, states: Sequence[Tensor], padding: Tensor) -> Decoder:
+    """The decoder if the encoder stops after `states`."""
+    if not (isinstance(model, Ponder) and model.config.halting == "act"):
+        return partial(model.decode, memories=model.memories(states, padding))
+    halts = torch.stack([model.halting_logit(state) for state in states], dim=1)
+    return lambda y: halting.act_answers(model.decode_each(y, states, padding), halts)[:, -1]
+
+
+def greedy(model: nn.Module, decoder: Decoder, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """An answer's tokens for each of `rows`, and their logits."""
+    prefix = torch.full((len(rows), 1), tokens.CLS, device=rows.device)
+    for _ in range(config_of(model).answer_length):
+        logits = decoder(prefix)
+        prefix = torch.cat([prefix, logits[:, -1:].argmax(dim=-1)], dim=1)
+    return prefix[:, 1:], logits
+
+
+def probabilities(written: Tensor, logits: Tensor) -> Tensor:
+    """Of each character of greedy answers. What follows END is certain to be padding."""
+    ended = F.pad((written == tokens.END).cumsum(dim=1)[:, :-1], (1, 0)) > 0
+    padding = F.one_hot(written.new_tensor(tokens.PAD), logits.shape[2])
+    return torch.where(ended[..., None], padding, logits.float().softmax(dim=2))
+
+
+def _wanted_by(rule: halting.HaltRule) -> list[str]:
+    """The parameters of `rule`, after λ, that need a value."""
+    others = list(inspect.signature(rule).parameters.values())[1:]
+    return [p.name for p in others if p.default is p.empty and "*" not in str(p)]
+
+
+def _shown_to(
+    rule: halting.HaltRule, model: Transformer, states: Sequence[Tensor], padding: Tensor
+) -> dict[str, Tensor]:
+    """What `rule` asks for. States are 0 at padding, so that neighbours change nothing."""
+    shown = {}
+    for name in _wanted_by(rule):
+        if name == "probabilities":
+            decoder = decoder_of(model, states[1:], padding)
+            shown[name] = probabilities(*greedy(model, decoder, padding))
+        else:
+            shown[name] = states[-1 if name == "state" else -2] * (padding[:, 0].mT == 0)
+    return shown
+
+
+def _ask(rule: halting.HaltRule, lambdas: Tensor, **shown: Tensor) -> Tensor:
+    stop = rule(lambdas, **shown)
+    stop = torch.as_tensor(0 if stop is None or callable(stop) else stop, device=lambdas.device)
+    if stop.dtype != torch.bool or stop.shape not in ((len(lambdas),), ()):
+        raise ValueError("a halting rule must return one bool for each row of its argument")
+    return stop.expand(len(lambdas))
+
+
+def _check_rule(model: nn.Module, rule: halting.HaltRule) -> None:
+    if not callable(rule):
+        raise ValueError("halt must be a function of λ_1 … λ_n, such as halting.cumulative(0.5)")
+    if rule is getattr(halting, name := getattr(rule, "__name__", ""), None):
+        raise ValueError(f"halting.{name} makes a rule, so call it: halt=halting.{name}(...)")
+    if not (wanted := _wanted_by(rule)):
+        if not isinstance(model, Ponder):
+            raise ValueError("a rule of λ alone needs a Ponder model; try halting.confident()")
+    elif unknown := set(wanted) - {"state", "previous", "probabilities"}:
+        raise ValueError(
+            f"a rule may ask for state, previous and probabilities, not {min(unknown)}"
+        )
+    elif not _runs_step_by_step(model):
+        raise ValueError("this rule needs a paperlib model, or a subclass that keeps its forward")
+
+
+def batches(model: nn.Module, problems: Sequence[Example]) -> Iterator[tuple[list[int], Tensor]]:
     """Batches of one length each, so that nothing is spent on padding."""
     vocabulary = config_of(model).vocabulary
-    respelt = (tokens.respelt(problem, vocabulary) for problem in problems)
-    texts = {i: tokens.spell(problem) for i, problem in enumerate(respelt) if problem}
+    texts = {i: text for i, p in enumerate(problems) if (text := tokens.input_of(p, vocabulary))}
     by_length = sorted(texts, key=lambda i: len(texts[i]))
     for length, group in groupby(by_length, key=lambda i: len(texts[i])):
         rows, size = list(group), max(1, BATCH_CHARACTERS // length)
@@ -217,26 +255,21 @@ def _batches(model: nn.Module, problems: Sequence[Problem]) -> Iterator[tuple[li
             yield chunk, tokens.encode([texts[i] for i in chunk], vocabulary).to(device_of(model))
 
 
-def _table(problems: Sequence[Problem], predictions: Sequence[int | None]) -> pd.DataFrame:
-    answers = [problem.answer for problem in problems]
-    correct = [a == b for a, b in zip(predictions, answers, strict=True)]
+def _table(problems: Sequence[Example], predictions: list[Any], vocabulary: str) -> pd.DataFrame:
+    answers, is_text = [p.answer for p in problems], vocabulary.startswith(TEXT_MARKS)
+    correct = [None if b is None else a == b for a, b in zip(predictions, answers, strict=True)]
     return pd.DataFrame(
         {
             "problem": [str(problem) for problem in problems],
-            "prediction": pd.array(predictions, dtype="Int64"),
-            "answer": pd.array(answers, dtype="int64"),
-            "correct": pd.array(correct, dtype="bool"),
+            "prediction": pd.array(predictions, dtype="string" if is_text else "Int64"),
+            "answer": pd.array(answers, dtype="string" if is_text else "int64"),
+            "correct": pd.array(correct, dtype="boolean" if None in correct else "bool"),
         }
     )
 
 
-def _parsed(problems: Problems) -> list[Problem]:
-    if isinstance(problems, str) or not isinstance(problems, Iterable):
-        return [as_problem(problems)]
-    return [as_problem(problem) for problem in problems]
-
-
-def _n_steps(model: nn.Module, max_steps: int | None) -> int:
+def step_count(model: nn.Module, max_steps: int | None) -> int:
+    """The steps that `model` may take."""
     if not isinstance(model, nn.Module):
         raise ValueError(f"expected a model, such as load('ponder'), not {type(model).__name__}")
     if max_steps is None:
@@ -244,22 +277,18 @@ def _n_steps(model: nn.Module, max_steps: int | None) -> int:
     if not isinstance(model, Transformer):
         raise ValueError("max_steps needs a paperlib model, or a subclass of one")
     check("max_steps", max_steps, 1, MAX_STEPS if model.shares_weights else model.config.steps)
-    return max_steps
-
-
-def _warn(model: nn.Module, problems: Sequence[Problem]) -> None:
-    flagged = [(p, reason) for p in problems if (reason := caveat(model, p))]
-    if flagged:
-        more = f" ({len(flagged) - 1:,} more flagged)" if len(flagged) > 1 else ""
-        warnings.warn(f'"{flagged[0][0]}": {flagged[0][1]}{more}', UnfamiliarProblem, stacklevel=3)
+    return int(max_steps)
 
 
 @contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
+def evaluating(model: nn.Module) -> Iterator[None]:
     was_training = model.training
     try:
-        with torch.no_grad():
+        with torch.no_grad(), devices.attention_kernels():
             model.eval()
             yield
     finally:
         model.train(was_training)
+
+
+released.forward(__name__)

@@ -1,4 +1,4 @@
-"""The PonderNet mathematics as pure functions: distribution, prior, loss and halting rules."""
+"""Halting as pure functions: PonderNet's distribution and loss, ACT's, and rules for stopping."""
 
 from __future__ import annotations
 
@@ -9,8 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-HaltRule = Callable[[Tensor], Tensor]
-"""Takes λ_1 … λ_n of the rows still running, (rows, n); returns which halt now, (rows,) bool."""
+HaltRule = Callable[..., Tensor]
+"""Takes λ_1 … λ_n of the rows still running, (rows, n); returns which halt now, (rows,) bool.
+
+Further parameters named `state`, `previous` or `probabilities` get h_n, h_{n-1} and the current
+answer's probabilities, (rows, answer length, vocabulary).
+"""
+
+ACT_SLACK = 0.01  # Graves's ε
 
 
 def log_halting_distribution(logits: Tensor) -> Tensor:
@@ -63,11 +69,46 @@ def ponder_loss(
 def expected_step(logits: Tensor) -> Tensor:
     """Σ_n n p_n.  (batch, N) -> (batch,)"""
     p = halting_distribution(logits)
-    return (p * torch.arange(1, p.shape[1] + 1, device=p.device)).sum(dim=1)
+    return (p * _steps(p)).sum(dim=1)
+
+
+def _steps(like: Tensor) -> Tensor:
+    return torch.arange(1, like.shape[1] + 1, device=like.device)
+
+
+def act_weights(logits: Tensor) -> Tensor:
+    """ACT (Graves, 2016): step n weighs λ_n until the sum passes 1 − ε, and then the remainder."""
+    lambdas = logits.float().sigmoid()
+    before = lambdas.cumsum(dim=1) - lambdas
+    steps, last = _steps(lambdas), halting_step(logits, accumulated())[:, None]
+    return torch.where(steps < last, lambdas, (1 - before) * (steps == last))
+
+
+def act_answers(answers: Tensor, logits: Tensor) -> Tensor:
+    """ACT's answer if it stops by each step: the weighted mean of the logits y_1 … y_n."""
+    weights = act_weights(logits)[..., None, None]
+    return (weights * answers).cumsum(dim=1) + (1 - weights.cumsum(dim=1)) * answers
+
+
+def act_loss(step_losses: Tensor, logits: Tensor, tau: float) -> Tensor:
+    """The loss of the last of `act_answers`, plus τ (steps taken + remainder).  -> (batch,)"""
+    last = halting_step(logits, accumulated())
+    return step_losses[:, -1] + tau * (
+        last + act_weights(logits).gather(1, last[:, None] - 1)[:, 0]
+    )
+
+
+def accumulated() -> HaltRule:
+    """ACT's rule: halt once λ_1 + … + λ_n reaches 1 − ε."""
+    return lambda lambdas: lambdas.sum(dim=1) >= 1 - ACT_SLACK
+
+
+def default_rule(method: str) -> HaltRule:
+    return accumulated() if method == "act" else cumulative()
 
 
 def cumulative(threshold: float = 0.5) -> HaltRule:
-    """Halt at the first step where p_1 + … + p_n exceeds `threshold`. The default rule."""
+    """Halt at the first step where p_1 + … + p_n exceeds `threshold`: PALBERT's Q-exit."""
     if not 0 <= threshold <= 1:
         raise ValueError(f"the threshold must lie between 0 and 1, not {threshold}")
     return lambda lambdas: 1 - (1 - lambdas).prod(dim=1) > threshold
@@ -84,6 +125,25 @@ def sampled(seed: int = 0) -> HaltRule:
 def fixed(step: int) -> HaltRule:
     """Halt at `step`, whatever λ says."""
     return lambda lambdas: lambdas.new_full((len(lambdas),), lambdas.shape[1] >= step).bool()
+
+
+def confident(threshold: float = 0.9) -> HaltRule:
+    """Halt once the whole answer has at least this probability. It needs no halting unit."""
+    if not 0 <= threshold <= 1:
+        raise ValueError(f"the threshold must lie between 0 and 1, not {threshold}")
+    return lambda _, probabilities: probabilities.amax(dim=2).prod(dim=1) >= threshold
+
+
+def converged(tolerance: float = 0.2) -> HaltRule:
+    """Halt once a step changes the normalised state by less than this share of its length."""
+    if not tolerance >= 0:
+        raise ValueError(f"the tolerance must be at least 0, not {tolerance}")
+
+    def rule(_: Tensor, state: Tensor, previous: Tensor) -> Tensor:
+        now, before = (F.layer_norm(x, x.shape[2:]).flatten(1) for x in (state, previous))
+        return (now - before).norm(dim=1) < tolerance * now.norm(dim=1)
+
+    return rule
 
 
 def halting_step(logits: Tensor, rule: HaltRule) -> Tensor:

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import hashlib
-import re
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
+from importlib import import_module
 from itertools import chain
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from paperlib import analysis, config, devices, files, locations, scheduling, store
+from paperlib import config, devices, files
 from paperlib.config import PRESETS, RunConfig, Setting
-from paperlib.experiments import CELLS, ON_EVERY_SEED, Cell
-from paperlib.store import Run
+from paperlib.experiments import PAPER_CELLS, Cell
+from paperlib.report import analysis
+from paperlib.workspace import locations, scheduling, store, variants
+from paperlib.workspace.store import Run
 
-Cells = str | Iterable[Cell | tuple[str, Setting | None]]  # a string is a key of `CELLS`
+Cells = str | Iterable[Cell | tuple[str, Setting | None]]  # a string names an experiment
 
-PARAMETERS = ("preset", "seeds", "out", "device", "workers", "scheduler")
+PARAMETERS = ("preset", "seeds", "out", "device", "workers", "scheduler", "overrides")
 
 
 class Lab:
@@ -34,8 +37,8 @@ class Lab:
         device: str = "auto",
         workers: int | None = None,
         scheduler: str | None = None,
+        overrides: str | Mapping[str, Any] | None = None,
     ) -> None:
-        _refuse_unknown_parameters()
         config.check_choice("preset", preset, PRESETS)
         if workers is not None:
             config.check("workers", workers, 1, 1024)
@@ -47,12 +50,27 @@ class Lab:
             )
         self.name, self.preset, self.trains = preset, PRESETS[preset], preset != "published"
         self.device, self.workers, self.scheduler = devices.check_name(device), workers, scheduler
+        self.overrides = variants.overrides(overrides)
         self.out = locations.workspace(preset, out) if self.trains or out is not None else None
         self.results = (self.out if self.trains and self.out else locations.published()) / "results"
         available = (0,) if self.trains else config.PUBLISHED_SEEDS
         self.seeds = available if seeds is None else config.as_seeds(seeds)
         if not self.trains and not set(self.seeds) <= set(available):
             raise ValueError(f"seeds {seeds!r} are not all published; those are {list(available)}")
+        variants.varied(self.preset.run("ponder", config.FIGURES), self.overrides)
+
+    @classmethod
+    def from_parameters(cls, namespace: Mapping[str, Any]) -> Lab:
+        """The lab of a notebook's parameters cell, given its `globals()`.
+
+        papermill only warns of a misspelt parameter. So until the notebook has a `lab`, any other
+        variable with a plain value is refused.
+        """
+        for name, value in () if "lab" in namespace else namespace.items():
+            is_plain = isinstance(value, str | int | float | list | dict | None)
+            if is_plain and not name.startswith(("_", "PAPERMILL_")) and name not in ("In", "Out"):
+                config.check_choice("parameter", name, PARAMETERS)
+        return cls(**{name: namespace[name] for name in PARAMETERS})
 
     def __repr__(self) -> str:
         return f"Lab({self.caption})"
@@ -65,7 +83,15 @@ class Lab:
     def caption(self) -> str:
         """Where numbers come from; it goes in the corner of every figure."""
         text = f"{self.preset.name} preset, {self.seed_count}"
-        return text + (": a code check that learns nothing" if self.name == "smoke" else "")
+        if self.overrides:
+            text += f", with {variants.label(self.overrides)}"
+        return text if self.preset.learns else f"{text}: a code check that learns nothing"
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """This lab, as keywords for `paperlib.sweep`."""
+        where = {"device": self.device, "workers": self.workers, "scheduler": self.scheduler}
+        return {"preset": self.name, "seeds": self.seeds, "out": self.out} | where | self.overrides
 
     def on_seeds(self, seeds: Iterable[int]) -> Lab:
         lab = copy(self)
@@ -74,7 +100,7 @@ class Lab:
 
     def for_studies(self, cells: str | None = None) -> Lab:
         """This lab for controls and studies, most of whose `cells` are published on fewer seeds."""
-        if cells in ON_EVERY_SEED:
+        if cells in _catalogue().ON_EVERY_SEED:
             return self
         if not (seeds := [s for s in self.seeds if self.trains or s in config.STUDY_SEEDS]):
             raise ValueError(f"studies are published for seeds {list(config.STUDY_SEEDS)} only")
@@ -83,14 +109,18 @@ class Lab:
     def candidates(self, cells: Cells) -> list[list[RunConfig]]:
         """For each cell and seed, its config; for Ponder, one for each of the preset's β."""
         if isinstance(cells, str):
-            config.check_choice("experiment", cells, CELLS)
-            cells = CELLS[cells]
-        return [
-            [cell.config(self.preset, seed, beta) for beta in betas]
-            for cell in (Cell(*each) for each in cells)
-            for betas in [self.preset.betas if cell.kind == "ponder" else [None]]
-            for seed in self.seeds
-        ]
+            named = PAPER_CELLS if cells in PAPER_CELLS else _catalogue().CELLS
+            config.check_choice("experiment", cells, named)
+            cells = named[cells]
+        return [self._by_beta(Cell(*cell), seed) for cell in cells for seed in self.seeds]
+
+    def _by_beta(self, cell: Cell, seed: int) -> list[RunConfig]:
+        found: dict[config.Recipe, RunConfig] = {}  # a variant that sets β leaves one
+        for beta in self.preset.betas:
+            run = cell.config(self.preset, seed, beta)
+            run = variants.varied(run, self.overrides) if self.overrides else run
+            found.setdefault(run.recipe, run)
+        return list(found.values())
 
     def configs(self, cells: Cells) -> list[RunConfig]:
         return list(chain(*self.candidates(cells)))
@@ -119,15 +149,18 @@ class Lab:
         caption: str | None = None,
         **texts: str,
     ) -> Figure:
-        """Caption `figure`; given a workspace, write `figures/<name>.png` and its table.
+        """Caption `figure`; given a workspace, write `figures/<name>` as PNG, PDF and CSV.
 
-        The image's metadata has the table's SHA-256, which shows whether the two belong together.
+        The PNG's metadata has the table's SHA-256, which shows whether the two belong together.
         """
-        figure.supxlabel(caption or self.caption, x=0.995, ha="right", fontsize=8, color="dimgrey")
+        text = (caption or self.caption).replace("$", r"\$")  # it is no formula
+        figure.supxlabel(text, x=0.995, ha="right", fontsize=8, color="dimgrey")
         if self.out:
             with files.replacing(self.out / "figures" / f"{name}.png") as file:
                 digest = hashlib.sha256(files.as_csv(table).encode()).hexdigest()
                 figure.savefig(file, format="png", dpi=130, metadata={"Table": digest})
+            with files.replacing(self.out / "figures" / f"{name}.pdf") as file:
+                figure.savefig(file, format="pdf", metadata={"CreationDate": None})
         self.save_table(name, table, **texts)
         return figure
 
@@ -138,13 +171,6 @@ class Lab:
                 files.write(self.out / "figures" / f"{name}.{suffix}", text)
 
 
-def _refuse_unknown_parameters() -> None:
-    """papermill only warns of a misspelt parameter, and would then run with the default."""
-    declared: list[str] = []
-    for cell in getattr(sys.modules["__main__"], "In", [])[1:3]:
-        names = re.findall(r"^(\w+) = ", cell, flags=re.MULTILINE)
-        if tuple(declared) == PARAMETERS and cell.startswith("# Parameters\n"):  # papermill's
-            for name in names:
-                if not name.startswith("PAPERMILL_"):
-                    config.check_choice("parameter", name, PARAMETERS)
-        declared = names
+def _catalogue() -> ModuleType:
+    """The studies' experiments, by name. Studies build on `Lab`, so this is loaded when needed."""
+    return import_module("paperlib.studies.catalogue")

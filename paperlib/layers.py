@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from paperlib import positions, released
 from paperlib.config import ModelConfig
-from paperlib.tokens import CLS, PAD, SEP, in_question
 
 
 class Memory(NamedTuple):
@@ -28,7 +28,7 @@ class Layer(nn.Module):
 
     def __init__(self, config: ModelConfig, branches: int) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.few_positions = config, positions.of(config).per_equation
         self.qkv = self.linear(config.width, 3 * config.width)
         self.out = self.linear(config.width, config.width)
         self.expand = self.linear(config.width, config.feed_forward)
@@ -47,7 +47,7 @@ class Layer(nn.Module):
 
     def leave(self, x: Tensor, out: nn.Linear, hidden: Tensor, branch: int) -> Tensor:
         """x + out(hidden), which ends a branch."""
-        if self.config.pre_norm and not self.config.dropout and not x.is_cuda:
+        if self.config.pre_norm and not self.config.dropout and x.is_cpu:
             return x.addmm(hidden, out.weight.T)  # one pass; autocast would make x bf16 on a GPU
         x = x + self.drop(out(hidden))
         return x if self.config.pre_norm else self.norms[branch](x)
@@ -62,14 +62,12 @@ class Layer(nn.Module):
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
         """softmax(q kᵀ / √d + bias) v, with the heads joined again."""
-        # The fused CPU kernel cannot learn a bias, and is slow on very few positions.
-        if bias.requires_grad and not q.is_cuda:
-            batch_heads = q.shape[:2]
-            q, k, v, bias = (x.flatten(0, 1) for x in (q, k, v, bias))
+        # On a CPU, the fused kernel cannot learn a bias, and is slower on a dozen equations.
+        if q.is_cpu and (bias.requires_grad or self.few_positions):
+            shape = (*q.shape[:3], k.shape[2])
+            q, k, v, bias = (x.flatten(0, 1) for x in (q, k, v, bias.expand(shape)))
             weights = bias.baddbmm(q, k.mT, alpha=q.shape[-1] ** -0.5).softmax(dim=-1)
-            y = self.drop(weights).bmm(v).unflatten(0, batch_heads)
-        elif self.config.positions == "equations" and not q.is_cuda:
-            y = self.drop((q @ k.mT * q.shape[-1] ** -0.5 + bias).softmax(dim=-1)) @ v
+            y = self.drop(weights).bmm(v).unflatten(0, shape[:2])
         else:
             dropout = self.config.dropout if self.training else 0.0
             y = F.scaled_dot_product_attention(q, k, v, bias, dropout)
@@ -87,11 +85,7 @@ class Layer(nn.Module):
 class EncoderLayer(Layer):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config, branches=2)
-        if config.positions == "relative":
-            # The last head starts with equal query and key weights, so it begins by matching
-            # each character with its other occurrences.
-            queries, keys, _ = self.qkv.weight.data.view(3, config.heads, -1)
-            keys[-1] = queries[-1].mul_(2)
+        positions.of(config).initialise(self.qkv.weight.data, config)
 
     def forward(self, x: Tensor, bias: Tensor) -> Tensor:
         return self.feed_forward(self.self_attention(x, len(bias), bias))
@@ -117,60 +111,4 @@ class DecoderLayer(Layer):
         return self.feed_forward(x)
 
 
-class RelativePositions(nn.Module):
-    """A learned attention bias for each head and signed distance.
-
-    At first one head looks just to the right, one to the left, and the last anywhere but at itself.
-    """
-
-    REACH = 39  # characters; greater distances share one bias
-    GAIN = 10.0  # the table is stored divided by this, so it learns this many times faster
-
-    def __init__(self, heads: int) -> None:
-        super().__init__()
-        offset = torch.arange(-self.REACH, self.REACH + 1)  # key minus query
-        bias = torch.zeros(heads, len(offset))
-        bias[0] = -0.6 * offset.abs() - 9 * (offset <= 0)
-        bias[1] = -0.3 * offset.abs() - 9 * (offset >= 0)
-        bias[-1] = -9 * (offset == 0)
-        self.table = nn.Parameter(bias / self.GAIN)
-
-    def forward(self, length: int) -> Tensor:
-        """-> (heads, length, length)"""
-        position = torch.arange(length, device=self.table.device)
-        offset = (position - position[:, None]).clamp(-self.REACH, self.REACH)
-        return (self.GAIN * self.table)[:, offset + self.REACH]
-
-
-class EquationEmbedding(nn.Module):
-    """One position for each equation: the sum of a vector for each character at its offset.
-
-    Position 0 is the question. Its characters count from where a right-hand side starts, so it
-    reads like one more equation. Nothing tells the model the order of the equations.
-    """
-
-    OFFSETS = 8  # later characters share the last
-
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        self.comma, self.size = config.vocabulary.index(","), len(config.vocabulary)
-        self.table = nn.Parameter(0.45 * torch.randn(self.OFFSETS * self.size, config.width))
-
-    def forward(self, source: Tensor) -> tuple[Tensor, Tensor]:
-        """-> (batch, 1 + equations, width), and which of those positions are padding"""
-        index = torch.arange(source.shape[1], device=source.device)
-        breaks = (source == CLS) | (source == self.comma) | (source == SEP)
-        asking = in_question(source)
-        position = breaks.cumsum(dim=1) * ~asking
-        offset = index - (index * breaks).cummax(dim=1).values - 1 + 2 * asking
-        vectors = F.embedding(offset.clamp(0, self.OFFSETS - 1) * self.size + source, self.table)
-        positions = index[: int(position.max()) + 1]
-        belongs = (position[:, None] == positions[:, None]) & ~(breaks | (source == PAD))[:, None]
-        return belongs.to(vectors.dtype) @ vectors, ~belongs.any(dim=2) & (positions > 0)
-
-
-def sinusoids(length: int, width: int, device: torch.device, base: float = 10000) -> Tensor:
-    """The original Transformer's positions.  -> (length, width)"""
-    frequency = base ** (-torch.arange(0, width, 2, device=device) / width)
-    angle = torch.arange(length, device=device)[:, None] * frequency
-    return torch.stack([angle.sin(), angle.cos()], dim=-1).flatten(1)
+released.forward(__name__)

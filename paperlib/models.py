@@ -1,82 +1,55 @@
-"""The three Transformers. They differ only in weight sharing and in halting."""
+"""The paper's three Transformers (§4.1). They differ only in weight sharing and in halting."""
 
 from __future__ import annotations
 
+import inspect
+import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+from dataclasses import replace
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from paperlib.config import DataConfig, ModelConfig
-from paperlib.layers import (
-    DecoderLayer,
-    EncoderLayer,
-    EquationEmbedding,
-    Memory,
-    RelativePositions,
-    sinusoids,
-)
-from paperlib.tokens import PAD, in_question
-
-
-class Input(NamedTuple):
-    """The x of equation 1, as every encoder step sees it."""
-
-    embedded: Tensor  # (batch, length, width)
-    padding: Tensor  # (batch, 1, 1, length): 0, or -inf at padding
-    bias: Tensor  # added to the attention scores: padding and relative positions
+from paperlib import positions, readouts
+from paperlib.config import OWN, DataConfig, ModelConfig
+from paperlib.halting import act_answers
+from paperlib.layers import DecoderLayer, EncoderLayer, Memory
+from paperlib.positions import Input as Input
 
 
 class Transformer(nn.Module):
-    """A character-level encoder–decoder of fixed depth, and the parts that all three share."""
+    """An encoder–decoder that reads characters and writes its answer digit by digit."""
 
+    kind = "loop"
     shares_weights = True
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.config = config
+        self.config = config = replace(config, kind=self.kind)
         self.trained_on: DataConfig | None = None  # lets `solve` flag unfamiliar problems
         layers = 1 if self.shares_weights else config.steps
         self.embedding = nn.Embedding(len(config.vocabulary), config.width)
         self.embedding.requires_grad_(not config.frozen_embeddings)
-        if config.positions == "relative":
-            self.positions = RelativePositions(config.heads)
-            self.question_mark = nn.Parameter(0.7 * torch.randn(config.width))
-        if config.positions == "distance":
-            self.positions = RelativePositions(config.heads)
-            nn.init.zeros_(self.positions.table)
-        if config.positions == "equations":
-            self.equations = EquationEmbedding(config)
-        if config.positions != "sinusoidal":
-            self.answer_positions = nn.Parameter(torch.randn(config.answer_length, config.width))
+        positions.of(config).add_weights(self, config)
         self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(layers))
-        layers = 1 if config.readout == "cls" else layers
+        layers = readouts.of(config).layers(layers)
         self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(layers))
-        self.norm = (
-            nn.LayerNorm(config.width, elementwise_affine=False)
-            if config.pre_norm
-            else nn.Identity()
-        )
+        final_norm = nn.LayerNorm(config.width, elementwise_affine=False)
+        self.norm = final_norm if config.pre_norm else nn.Identity()
         self.output = nn.Linear(config.width, len(config.vocabulary))
+
+    def forward(
+        self, source: Tensor, prefix: Tensor, n_steps: int | None = None
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """`prefix` is [CLS] and the answer so far.  -> (batch, answer length, vocabulary)"""
+        x = self.embed(source)
+        return self.decode(prefix, self.memories(self.encode(x, n_steps), x.padding))
 
     def embed(self, source: Tensor) -> Input:
         """`source` is (batch, length), padded on the right."""
-        if self.config.positions == "equations":
-            x, empty = self.equations(source)
-            padding = torch.where(empty, -torch.inf, 0.0)[:, None, None]
-            return Input(x.float(), padding, padding)
-        x = self.embedding(source)
-        padding = torch.where(source == PAD, -torch.inf, 0.0)[:, None, None]
-        if self.config.positions == "sinusoidal":
-            x = x + sinusoids(
-                source.shape[1], self.config.width, source.device, self.config.sinusoid_base
-            )
-            return Input(F.dropout(x, self.config.dropout, self.training), padding, padding)
-        if self.config.positions == "relative":
-            x = x + in_question(source)[..., None] * self.question_mark  # a segment embedding
-        return Input(x, padding, padding + self.positions(source.shape[1]))
+        return positions.of(self.config).embed(self, source)
 
     def step(self, n: int, x: Input, state: Tensor) -> Tensor:
         """h_{n+1} from h_n, where h_0 is `x.embedded`.  (batch, length, width) -> the same"""
@@ -100,21 +73,12 @@ class Transformer(nn.Module):
 
     def memories(self, states: Sequence[Tensor], padding: Tensor) -> list[Memory]:
         """What each decoder pass reads if the encoder stops after `states`."""
-        if self.config.readout == "cls":
-            return self.read(states[-1][:, :1], padding[..., :1])
-        memories = self.read(states[-1], padding)
-        return memories * self.config.steps if self.shares_weights else memories
+        return readouts.of(self.config).memories(self, states, padding)
 
     def passes(self, prefix: Tensor, memories: Sequence[Memory]) -> Iterator[Tensor]:
         """The decoder's state after each pass, (batch, answer length, width)."""
-        length = prefix.shape[1]
-        y = self.embedding(prefix)
-        if self.config.positions != "sinusoidal":
-            y = y + self.answer_positions[:length]
-        else:
-            y = y + sinusoids(length, self.config.width, prefix.device, self.config.sinusoid_base)
-            y = F.dropout(y, self.config.dropout, self.training)
-        causal = torch.full((length, length), -torch.inf, device=prefix.device).triu(1)
+        y = positions.of(self.config).embed_answer(self, prefix)
+        causal = y.new_full((prefix.shape[1],) * 2, -torch.inf).triu(1)
         shape, y = y.shape, y.flatten(0, 1)
         for n, memory in enumerate(memories):
             y = self.decoder[0 if self.shares_weights else n](y, causal, memory)
@@ -125,17 +89,11 @@ class Transformer(nn.Module):
         *_, y = self.passes(prefix, memories)
         return self.output(self.norm(y))
 
-    def forward(
-        self, source: Tensor, prefix: Tensor, n_steps: int | None = None
-    ) -> Tensor | tuple[Tensor, Tensor]:
-        """`prefix` is [CLS] and the answer so far.  -> (batch, answer length, vocabulary)"""
-        x = self.embed(source)
-        return self.decode(prefix, self.memories(self.encode(x, n_steps), x.padding))
-
 
 class Vanilla(Transformer):
     """Six encoder layers and six decoder layers."""
 
+    kind = "vanilla"
     shares_weights = False
 
 
@@ -146,20 +104,13 @@ class Loop(Transformer):
 class Ponder(Transformer):
     """A Loop that may halt after any step."""
 
+    kind = "ponder"
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         self.halting = nn.Linear(config.width, 1)
-
-    def halting_logit(self, state: Tensor) -> Tensor:
-        """The logit of λ_n, from h_n at [CLS].  -> (batch,)"""
-        return self.halting(self.norm(state[:, 0])).squeeze(1)
-
-    def memories(self, states: Sequence[Tensor], padding: Tensor) -> list[Memory]:
-        if self.config.readout == "cls":
-            return super().memories(states, padding)
-        if self.config.ponder_decoder == "carry":  # pass n reads h_n
-            return [self.read(state, padding)[0] for state in states]
-        return self.read(states[-1], padding) * len(states)  # all n passes read h_n
+        if config.halting == "act":  # later steps learn nothing unless it starts by using them
+            nn.init.constant_(self.halting.bias, -math.log(config.steps))
 
     def forward(
         self, source: Tensor, prefix: Tensor, n_steps: int | None = None
@@ -170,30 +121,50 @@ class Ponder(Transformer):
         answers = self.decode_each(prefix, states, x.padding)
         return answers, torch.stack([self.halting_logit(state) for state in states], dim=1)
 
+    def halting_logit(self, state: Tensor) -> Tensor:
+        """The logit of λ_n, from h_n at [CLS].  -> (batch,)"""
+        return self.halting(self.norm(state[:, 0])).squeeze(1)
+
     def decode_each(self, prefix: Tensor, states: Sequence[Tensor], padding: Tensor) -> Tensor:
         """What `decode` gives if the encoder stops at each step, with shared work done once."""
-        if self.config.readout == "cls":  # every step's one pass, as a single batch
-            read = self.read(torch.cat([state[:, :1] for state in states]), padding[:1, ..., :1])
-            answers = self.decode(prefix.repeat(len(states), 1), read)
-            return answers.unflatten(0, (len(states), -1)).transpose(0, 1)
-        if self.config.ponder_decoder == "carry":  # step n's passes begin step n + 1's
-            y = torch.stack(list(self.passes(prefix, self.memories(states, padding))), dim=1)
-            return self.output(self.norm(y))
-        memories = (self.memories(states[: n + 1], padding) for n in range(len(states)))
-        return torch.stack([self.decode(prefix, m) for m in memories], dim=1)
+        return readouts.of(self.config).each_step(self, prefix, states, padding)
 
 
-def build_model(config: ModelConfig, seed: int = 0) -> Transformer:
+CLASSES = {cls.kind: cls for cls in (Vanilla, Loop, Ponder)}
+
+
+def build_model(config: ModelConfig, seed: int = 0, cls: Any = None) -> Transformer:
     """A new model on the CPU. The caller's random state is left as it was."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return {"vanilla": Vanilla, "loop": Loop, "ponder": Ponder}[config.kind](config)
+        cls = cls or (OWN[config.cls] if config.cls else CLASSES[config.kind])
+        model = cls(config) if _takes_config(cls) else cls()
+        if not hasattr(model, "config"):
+            model.config = config
+        return model
+
+
+def _takes_config(cls: type) -> bool:
+    """Whether its first parameter is named `config`, or needs a value."""
+    first = next(iter(inspect.signature(cls).parameters.values()), None)
+    return bool(first and (first.name == "config" or first.default is first.empty))
 
 
 def config_of(model: nn.Module) -> ModelConfig:
-    """A model's vocabulary and answer length are the defaults unless it has a `config`."""
-    config = getattr(model, "config", None)
-    return config if isinstance(config, ModelConfig) else ModelConfig()
+    """A model's vocabulary and answer length are the defaults unless it, or the model that it
+    wraps, has a `config`."""
+    configs = (getattr(module, "config", None) for module in model.modules())
+    return next((config for config in configs if isinstance(config, ModelConfig)), ModelConfig())
+
+
+def as_steps(
+    model: nn.Module, output: Tensor | tuple[Tensor, Tensor]
+) -> tuple[Tensor, Tensor | None]:
+    """What `model` returned, as an answer for each step and any halting logits."""
+    if isinstance(output, Tensor):
+        return output[:, None], None
+    answers, logits = output
+    return act_answers(answers, logits) if config_of(model).halting == "act" else answers, logits
 
 
 def device_of(model: nn.Module) -> torch.device:

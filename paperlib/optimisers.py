@@ -12,11 +12,11 @@ from paperlib.config import Recipe
 
 
 def make_optimisers(model: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
-    """With "muon", Muon takes the matrices under `model.encoder` and `model.decoder`."""
+    """With "muon", Muon takes the matrices in any module named `encoder` or `decoder`."""
     matrices: list[nn.Parameter] = []
     rest: list[nn.Parameter] = []
     for name, parameter in model.named_parameters():
-        in_layer = name.startswith(("encoder.", "decoder.")) and parameter.ndim == 2
+        in_layer = {"encoder", "decoder"} & set(name.split(".")[:-1]) and parameter.ndim == 2
         if parameter.requires_grad:
             (matrices if in_layer and recipe.optimiser == "muon" else rest).append(parameter)
     betas = (0.9, 0.98 if recipe.optimiser == "muon" else 0.999)

@@ -88,6 +88,11 @@ class Problem:
         return len(self.equations)
 
     @property
+    def group(self) -> dict[str, int]:
+        """Validation scores each group apart."""
+        return {"depth": self.depth, "n_equations": self.n_equations}
+
+    @property
     def constants(self) -> list[int]:
         """Every number in the problem, in reading order."""
         operands = [x for e in self.equations for x in e.operands] + list(self.question)
@@ -121,6 +126,25 @@ class Problem:
             for e in self.equations
         )
         return replace(self, equations=tuple(equations), question=rename(self.question))
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """An example of a user's own task, in no language that we know."""
+
+    input: str
+    answer: str | None = None
+    label: str = ""
+
+    def __str__(self) -> str:
+        return self.input
+
+    @property
+    def group(self) -> dict[str, str]:
+        return {"group": self.label}
+
+
+Example = Problem | Text
 
 
 def _visit(

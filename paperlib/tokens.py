@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from paperlib.config import VOCABULARY
-from paperlib.problems import Problem
+from paperlib.config import TEXT_MARKS, VOCABULARY
+from paperlib.problems import Example, Problem, Text
 
 # The first four characters of every vocabulary, written "_", "^", "|" and "$".
 PAD, CLS, SEP, END = range(4)
@@ -25,6 +26,14 @@ def spell(problem: Problem) -> str:
     return f"^{context}{problem.operator.join(map(str, problem.question))}=|"
 
 
+def input_of(example: Example, vocabulary: str) -> str | None:
+    """The encoder's input in `vocabulary`, or None if the example cannot be tokenised."""
+    if isinstance(example, Text):
+        known = set(example.input) <= set(vocabulary[END + 1 :])
+        return f"{vocabulary[CLS]}{example.input}{vocabulary[SEP]}" if known else None
+    return spell(fitted) if (fitted := respelt(example, vocabulary)) else None
+
+
 def encode(texts: Sequence[str], vocabulary: str = VOCABULARY, width: int = 0) -> Tensor:
     """Token numbers, padded on the right to at least `width`.  -> (len(texts), longest)"""
     if unknown := set("".join(texts)) - set(vocabulary):
@@ -35,15 +44,15 @@ def encode(texts: Sequence[str], vocabulary: str = VOCABULARY, width: int = 0) -
     width = max(width, *map(len, texts))
     table = {ord(character): i for i, character in enumerate(vocabulary)}
     flat = "".join(text.ljust(width, vocabulary[PAD]) for text in texts).translate(table)
-    numbers = np.frombuffer(flat.encode("latin-1"), dtype=np.uint8).astype(np.int64)
+    numbers = np.frombuffer(flat.encode("utf-32-le"), dtype="<u4").astype(np.int64)
     return torch.from_numpy(numbers).view(len(texts), width)
 
 
-def encode_answers(problems: Sequence[Problem], vocabulary: str, width: int) -> Tensor:
+def encode_answers(problems: Sequence[Example], vocabulary: str, width: int) -> Tensor:
     """Each answer's digits, first digit first, then END.  -> (len(problems), width)"""
-    largest = max(problem.answer for problem in problems)
-    if len(str(largest)) >= width:
-        raise ValueError(f"the answer {largest} needs a model with answer_length above {width}")
+    longest = max((str(problem.answer) for problem in problems), key=len)
+    if len(longest) >= width:
+        raise ValueError(f"the answer {longest} needs a model with answer_length above {width}")
     return encode([f"{p.answer}{vocabulary[END]}" for p in problems], vocabulary, width)
 
 
@@ -57,13 +66,20 @@ def prefix_of(answers: Tensor) -> Tensor:
     return F.pad(answers[:, :-1], (1, 0), value=CLS)
 
 
-def decode(tokens: Tensor, vocabulary: str = VOCABULARY) -> list[int | None]:
-    """The number that each row spells before END; None for anything else, such as `07` or `1+`."""
-    numbers: list[int | None] = []
+def decode(tokens: Tensor, vocabulary: str = VOCABULARY) -> list[Any]:
+    """The number that each row gives before END; None for anything else, such as `07` or `1+`.
+
+    In a user's task, the text before END; None if there is none, or if it has a special token.
+    """
+    answers: list[Any] = []
     for row in tokens.tolist():
-        text, end, _ = "".join(vocabulary[i] for i in row).partition(vocabulary[END])
-        numbers.append(int(text) if end and text.isdigit() and str(int(text)) == text else None)
-    return numbers
+        written = row[: row.index(END)] if END in row else []
+        text = "".join(vocabulary[i] for i in written)
+        if vocabulary.startswith(TEXT_MARKS):
+            answers.append(text if min(written, default=PAD) > END else None)
+        else:
+            answers.append(int(text) if text.isdigit() and str(int(text)) == text else None)
+    return answers
 
 
 def spells(logits: Tensor, answers: Tensor) -> Tensor:

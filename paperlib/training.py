@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import operator
 import random
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,16 +20,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from paperlib import devices, halting
+from paperlib import console, devices, halting
 from paperlib.batches import Examples, batch_order
-from paperlib.config import LAPTOP, Recipe
+from paperlib.config import LAPTOP, ModelConfig, Recipe
 from paperlib.data import Dataset
 from paperlib.files import reading, replacing
-from paperlib.models import config_of
+from paperlib.models import as_steps, config_of
 from paperlib.optimisers import make_optimisers
 from paperlib.tokens import PAD, prefix_of, spells
 
 CHECKPOINT_SECONDS = 30
+SAVING_SECONDS = 0.5  # a slower save lengthens that interval in proportion: under 2% of the time
 CURVE_COLUMNS = [
     *("step", "seconds", "loss", "depth", "n_equations", "n", "accuracy", "steps"),
     "train_accuracy",
@@ -42,27 +45,28 @@ class Diverged(RuntimeError):
 class History:
     """Where training stands. With the weights and the optimisers, it is all that resuming needs."""
 
-    steps: int = 0
+    steps: int = 0  # updates
     seconds: float = 0.0
     stopped: str | None = None  # "target" or "cap": what ended the constant rate
-    held: int | None = None  # the step at which it did
+    held: int | None = None  # the update at which it did
     end: int | None = None
     accuracy: float = 0.0  # the latest on validation, averaged over depths and equation counts
     worst: float = 0.0  # the lowest of those groups
     best_accuracy: float = -1.0
     loss_sum: float = 0.0  # since the latest validation
     rows: list[list[Any]] = field(default_factory=list, repr=False)
+    columns: list[str] = field(default_factory=CURVE_COLUMNS.copy, repr=False)
 
     @property
     def curve(self) -> pd.DataFrame:
         """A row for each validation, depth and equation count."""
-        return pd.DataFrame(self.rows, columns=CURVE_COLUMNS)
+        return pd.DataFrame(self.rows, columns=self.columns)
 
 
 def train(
     model: nn.Module,
     data: Dataset,
-    recipe: Recipe = LAPTOP.fine_tuning,
+    recipe: Recipe = replace(LAPTOP.fine_tuning, beta=LAPTOP.betas[0]),  # noqa: B008
     *,
     seed: int = 0,
     device: str | torch.device = "auto",
@@ -74,21 +78,34 @@ def train(
     `model(source, prefix)` returns logits, (batch, answer length, vocabulary). A model that halts
     returns a pair: such logits for each step, (batch, N, ...), and those of λ_n, (batch, N).
     If the recipe has `loops`, the model gets each batch's number of steps as a third argument.
+    A method `training_loss`, with the first four arguments of `losses`, replaces that function.
     With a `checkpoint` file, an interrupted call goes on from it when it is made again.
     """
     if not isinstance(data, Dataset):
         raise ValueError("data must be a Dataset; Dataset.split(problems) makes one from a list")
     if not data.train or not data.validation:
         raise ValueError(f"training needs both training and validation problems, but got {data}")
+    if not isinstance(recipe, Recipe):
+        raise ValueError(
+            f"recipe must be a Recipe like LAPTOP.fine_tuning, not {type(recipe).__name__}"
+        )
     target = devices.resolve(device)
+    if progress is True:
+        print(f"Training on {devices.describe(target)}", file=console.stream())
     examples = Examples(data.train, config_of(model), target)
     validation = Examples(data.validation, config_of(model), target)
-    trainer = Trainer(model.to(target), recipe, seed)
+    trainer = Trainer(model.to(target), recipe, operator.index(seed))
     if checkpoint:
         trainer.keep_in(Path(checkpoint), data)
     with (
         torch.random.fork_rng(devices=[target] if target.type == "cuda" else []),
-        tqdm(initial=trainer.history.steps, unit="step", disable=progress is not True) as bar,
+        tqdm(
+            initial=trainer.history.steps,
+            unit="update",
+            disable=progress is not True,
+            file=console.stream(),
+        ) as bar,
+        console.resumable() if checkpoint else console.resumable("Interrupted."),
     ):
 
         def show(history: History) -> None:
@@ -110,6 +127,8 @@ class Trainer:
         self.model, self.recipe, self.seed = model, recipe, seed
         self.parameters = [p for p in model.parameters() if p.requires_grad]
         self.optimisers = make_optimisers(model, recipe)
+        usual = partial(losses, method=config_of(model).halting)
+        self.losses: Callable[..., Tensor] = getattr(model, "training_loss", usual)
         self.history = History()
         self.best: dict[str, Tensor] = {}
         self.loss_sum = torch.zeros((), device=self.parameters[0].device)
@@ -131,7 +150,8 @@ class Trainer:
         if recipe.max_epochs:
             cap = min(cap, math.ceil(recipe.max_epochs * len(examples) / recipe.batch_size))
         batches = islice(batch_order(examples, recipe, self.seed), history.steps, None)
-        start, saved = time.perf_counter() - history.seconds, history.seconds
+        history.columns = [*CURVE_COLUMNS[:3], *validation.groups, *CURVE_COLUMNS[5:]]
+        start, due = time.perf_counter() - history.seconds, history.seconds + CHECKPOINT_SECONDS
         while history.steps != history.end:
             history.steps += 1
             self.step(*examples.take(next(batches)))
@@ -140,11 +160,15 @@ class Trainer:
                 self.validate(validation, examples)
                 self.decide(cap)
                 report(history)
-            if self.checkpoint and history.seconds - saved >= CHECKPOINT_SECONDS:
+            if self.checkpoint and history.seconds >= due:
+                before = time.perf_counter()
                 self.save(self.checkpoint)
-                saved = time.perf_counter() - start
+                now = time.perf_counter()
+                due = now - start + CHECKPOINT_SECONDS * max(1, (now - before) / SAVING_SECONDS)
         if recipe.keep_best:
             self.model.load_state_dict(self.best)
+        if self.checkpoint:
+            self.save(self.checkpoint)
 
     def rate(self) -> float:
         steps, held, end = self.history.steps, self.history.held, self.history.end
@@ -161,7 +185,9 @@ class Trainer:
         loops = [random.Random(seed).choice(self.recipe.loops)] if self.recipe.loops else []
         if not self.model.training:
             self.model.train()
-        loss = losses(*outputs(self.model, source, answers, *loops), answers, self.recipe).mean()
+        loss = self.losses(
+            *outputs(self.model, source, answers, *loops), answers, self.recipe
+        ).mean()
         loss.backward()
         nn.utils.clip_grad_norm_(self.parameters, self.recipe.clip, foreach=True)
         for optimiser in self.optimisers:
@@ -172,21 +198,25 @@ class Trainer:
         self.loss_sum += loss.detach()
 
     def validate(self, validation: Examples, examples: Examples | None = None) -> None:
-        """Add to the curve. The last validation uses every problem, the others a fixed sample."""
+        """Add to the curve. The last validation uses every problem, the others a fixed sample.
+
+        A sample of the training `examples` is scored too, so that memorising shows.
+        """
         history = self.history
         loss = self.loss_sum.item() / (history.steps - (history.rows[-1][0] if history.rows else 0))
         if not math.isfinite(loss):
-            raise Diverged(f"the loss turned {loss} by step {history.steps}".replace("nan", "NaN"))
+            raise Diverged(
+                f"the loss turned {loss} by update {history.steps}".replace("nan", "NaN")
+            )
         self.loss_sum.zero_()
         limit = None if history.steps == history.end else self.recipe.validate_on
         now = [history.steps, round(history.seconds, 2), round(loss, 6)]
         groups = score_groups(self.model, validation, limit)
-        sample = self.recipe.validate_on or max(n for _, _, n, *_ in groups)
+        sample = self.recipe.validate_on or max(n for *_, n, _, _ in groups)
         seen = score_groups(self.model, examples, sample) if examples else []
-        fitted = {(depth, size): accuracy for depth, size, _, accuracy, _ in seen}
-        rows = [[*now, *group, fitted.get((group[0], group[1]))] for group in groups]
-        history.rows += rows
-        accuracies = [row[CURVE_COLUMNS.index("accuracy")] for row in rows]
+        fitted = {tuple(name): accuracy for *name, _, accuracy, _ in seen}
+        history.rows += [[*now, *group, fitted.get(tuple(group[:-3]))] for group in groups]
+        accuracies = [accuracy for *_, accuracy, _ in groups]
         history.accuracy, history.worst = float(np.mean(accuracies)), min(accuracies)
         if self.recipe.keep_best and history.accuracy > history.best_accuracy:
             history.best_accuracy = history.accuracy
@@ -216,11 +246,14 @@ class Trainer:
     def restore(self, path: Path) -> None:
         with reading(path):
             state = torch.load(path, map_location="cpu", weights_only=True)  # runs no code
-            if state["settings"] != self.settings:
+            (name, model), digest, recipe, seed = state["settings"]
+            model = model | {"kind": config_of(self.model).kind}  # the class decides it
+            model, recipe = asdict(ModelConfig(**model)), asdict(Recipe(**recipe))  # newer fields
+            if [[name, model], digest, recipe, seed] != self.settings:
                 raise ValueError("it was saved for another model, data set, recipe or seed")
             self.history, self.best = History(**state["history"]), state["best"]
             for row in self.history.rows:  # an older checkpoint has fewer columns
-                row += [None] * (len(CURVE_COLUMNS) - len(row))
+                row += [None] * (len(self.history.columns) - len(row))
             self.loss_sum.fill_(self.history.loss_sum)
             self.model.load_state_dict(state["model"])
             for optimiser, saved in zip(self.optimisers, state["optimisers"], strict=True):
@@ -231,12 +264,13 @@ def outputs(
     model: nn.Module, source: Tensor, answers: Tensor, *n_steps: int
 ) -> tuple[Tensor, Tensor | None]:
     """Teacher-forced logits, (batch, steps, answer length, vocabulary), and any halting logits."""
-    with devices.autocast(source.device):
-        result = model(source, prefix_of(answers), *n_steps)
-    return (result[:, None], None) if isinstance(result, Tensor) else result
+    with devices.autocast(source.device), devices.attention_kernels():
+        return as_steps(model, model(source, prefix_of(answers), *n_steps))
 
 
-def losses(logits: Tensor, halts: Tensor | None, answers: Tensor, recipe: Recipe) -> Tensor:
+def losses(
+    logits: Tensor, halts: Tensor | None, answers: Tensor, recipe: Recipe, method: str = "ponder"
+) -> Tensor:
     """Each example's loss: cross-entropy per answer character, or equation 2 over that."""
     targets = answers[:, None].expand(logits.shape[:3])
     each = F.cross_entropy(
@@ -245,6 +279,8 @@ def losses(logits: Tensor, halts: Tensor | None, answers: Tensor, recipe: Recipe
     step_losses = each.view(targets.shape).sum(dim=2) / (targets != PAD).sum(dim=2)
     if halts is None:
         return step_losses[:, 0]
+    if method == "act":
+        return halting.act_loss(step_losses, halts, recipe.tau)
     return halting.ponder_loss(step_losses, halts, recipe.beta, recipe.lambda_p, recipe.regulariser)
 
 
@@ -255,22 +291,18 @@ def score_groups(model: nn.Module, examples: Examples, limit: int | None) -> lis
     Greedy decoding is right exactly when every teacher-forced character is, so one pass is enough.
     """
     model.eval()
-    groups = []
-    pairs: Sequence[list[int]] = np.unique(
-        [examples.depth, examples.n_equations], axis=1
-    ).T.tolist()
-    for depth, size in pairs:
-        rows = np.flatnonzero((examples.depth == depth) & (examples.n_equations == size))[:limit]
-        right, steps = [], []
+    groups, rule = [], halting.default_rule(config_of(model).halting)
+    for _, members in examples.groups.groupby(list(examples.groups)):
+        rows, right, steps = members.index.to_numpy(copy=True)[:limit], [], []
         for chunk in np.array_split(rows, math.ceil(len(rows) / 128)):
             source, answers = examples.take(chunk)
             logits, halts = outputs(model, source, answers)
             chosen = logits[:, 0]
             if halts is not None:
-                steps.append(halting.halting_step(halts, halting.cumulative()))
+                steps.append(halting.halting_step(halts, rule))
                 chosen = logits[torch.arange(len(chunk), device=logits.device), steps[-1] - 1]
             right.append(spells(chosen, answers))
         accuracy = round(int(torch.cat(right).sum()) / len(rows), 6)
         mean_step = round(int(torch.cat(steps).sum()) / len(rows), 4) if steps else None
-        groups.append([depth, size, len(rows), accuracy, mean_step])
+        groups.append([*members.iloc[0].tolist(), len(rows), accuracy, mean_step])
     return groups

@@ -1,11 +1,15 @@
+from contextlib import suppress
+
 import pytest
 import torch
-from hypothesis import settings
 
 from paperlib import make_dataset
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
+with suppress(ImportError):  # the GPU's tests run without it
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 

@@ -6,16 +6,18 @@ from pathlib import Path
 
 import torch
 
-from paperlib import store
 from paperlib.batches import Examples
 from paperlib.config import PAPER, SMOKE
-from paperlib.models import build_model
+from paperlib.models import build_model, device_of
+from paperlib.training import losses, outputs
+from paperlib.workspace import store
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(__file__).parent / "data"
 CPU = torch.device("cpu")
 STYLES = {"laptop": SMOKE.model, "paper": replace(PAPER.model, width=16, heads=2, feed_forward=16)}
 STYLES["modular"] = replace(SMOKE.model, positions="equations", normalise=True, readout="cls")
+STYLES["distance"] = replace(STYLES["paper"], positions="distance", dropout=0.0)
 
 
 def tiny(kind="ponder", style="laptop", **changes):
@@ -25,6 +27,26 @@ def tiny(kind="ponder", style="laptop", **changes):
 def tensors(model, problems):
     examples = Examples(problems, model.config, CPU)
     return examples.source, examples.answers
+
+
+def wide(kind, style, **changes):
+    """With heads 16 wide, so that a GPU takes its fused attention kernels."""
+    return tiny(kind, style, **{"width": 64, "heads": 4, "feed_forward": 64} | changes)
+
+
+def computed(model, problems):
+    """A batch's logits, halting logits and gradients, by name."""
+    source, answers = (x.to(device_of(model)) for x in tensors(model, problems))
+    logits, halts = outputs(model, source, answers)
+    losses(logits, halts, answers, SMOKE.fine_tuning).mean().backward()
+    found = {"logits": logits, "halts": halts} | {n: p.grad for n, p in model.named_parameters()}
+    return {name: x.detach().float().cpu() for name, x in found.items() if x is not None}
+
+
+def differing(found, expected, tolerance):
+    """The tensors of `computed` whose relative error is above `tolerance`, or is no number."""
+    errors = {n: (found[n] - x).norm() / (x.norm() + 1e-4) for n, x in expected.items()}
+    return [name for name, error in errors.items() if not error <= tolerance]
 
 
 def short_run(kind="loop", seed=0, **recipe):

@@ -6,13 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from helpers import short_run
-from paperlib import scheduling, training
+from paperlib.workspace import runs, scheduling
 
 PARENT = short_run("ponder", max_steps=60, validate_every=10)
 CONFIGS = [replace(PARENT, seed=seed, parent=PARENT) for seed in (1, 2)]
 
-if __name__ != "reproduction":  # this script, and the workers that it spawns
+
+def saving_often(*arguments):
+    """Runs in a worker, whose `execute` is still the library's."""
+    from paperlib import training
+    from paperlib.workspace.runs import execute
+
     training.CHECKPOINT_SECONDS = 0.1
+    return execute(*arguments)
+
+
 if __name__ == "__main__":
+    runs.execute = saving_often
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell job ignores it
     scheduling.obtain(CONFIGS, Path(sys.argv[1]), "cpu", 2, *sys.argv[2:])

@@ -7,7 +7,8 @@ import sys
 import pandas as pd
 
 from helpers import ROOT, command
-from paperlib import notebooks, store
+from paperlib.commands import notebooks
+from paperlib.workspace import store
 
 
 def test_smoke_reproduction_uses_its_own_kernel_and_writes_every_figure(tmp_path):

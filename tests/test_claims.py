@@ -5,11 +5,13 @@ import math
 import pandas as pd
 import pytest
 
-from paperlib import claims, effects, make_dataset, parse, shortcuts
-from paperlib.analysis import PAPER_TABLE1
-from paperlib.claims import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN
+from paperlib import make_dataset, parse
 from paperlib.config import MODELS
-from paperlib.effects import Interval, interval
+from paperlib.report import claims, effects, shortcuts
+from paperlib.report.analysis import PAPER_TABLE1
+from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN
+from paperlib.report.effects import Interval, interval
+from paperlib.studies import variables
 
 NOISE = [-0.02, -0.01, 0, 0.01, 0.02]
 
@@ -142,15 +144,17 @@ def test_h1(asked, dummy, verdict):
     cases = pd.DataFrame({"case": ["asked", "dummy"], "accuracy": [asked, dummy]})
     rows = cases.merge(pd.Series(range(3), name="seed"), how="cross").assign(model="ponder")
     swaps = rows.replace("asked", "bare constant").assign(more_steps=0, right=rows.accuracy)
-    assert claims.h1(claims.h1_parts(rows.assign(position=2), swaps))[0] == verdict
-    disagreeing = claims.h1_parts(rows.assign(position=2), swaps.assign(right=0.9))
-    assert claims.h1(disagreeing)[0] == (HOLDS if verdict == HOLDS else INCONCLUSIVE)
+    assert variables.h1(variables.h1_parts(rows.assign(position=2), swaps))[0] == verdict
+    disagreeing = variables.h1_parts(rows.assign(position=2), swaps.assign(right=0.9))
+    assert variables.h1(disagreeing)[0] == (HOLDS if verdict == HOLDS else INCONCLUSIVE)
 
 
 def test_a_swap_that_cannot_find_the_bare_constant_refutes_nothing():
     cases = pd.DataFrame({"case": ["asked", "bare constant", "dummy"], "right": [1, 0.04, 0.01]})
     rows = cases.merge(pd.Series(range(3), name="seed"), how="cross").assign(model="ponder")
-    parts = claims.h1_parts(rows.assign(position=2, accuracy=rows.right), rows.assign(more_steps=0))
+    parts = variables.h1_parts(
+        rows.assign(position=2, accuracy=rows.right), rows.assign(more_steps=0)
+    )
     assert parts.verdict.tolist() == [FAILS, INCONCLUSIVE]
 
 
@@ -166,6 +170,29 @@ def test_shortcuts_score_what_counting_says():
     scores = [shortcuts.expected_accuracy(rule, problems) for rule in shortcuts.RULES.values()]
     assert scores == pytest.approx([1 / 200, 1 / 3, 11 / 18], abs=0.025)
     assert shortcuts.constant_plus_another(parse("a=7, a=?")) == [7]
+
+
+def test_one_lookup_is_always_right_on_the_papers_data_and_follows_no_chain():
+    dataset = make_dataset((1000, 1000, 1000))
+    assert shortcuts.expected_accuracy(shortcuts.one_lookup, dataset.train) == 1
+    for dummies in ("d=a+500", "d=c+7, e=d+500"):
+        assert shortcuts.one_lookup(parse(f"a=1, b=a+2, c=b+3, {dummies}, c=?")) == [506]
+
+
+@pytest.mark.parametrize(
+    ("failing", "c2"),
+    [
+        (lambda setting, model: setting == "1K/5K/0", HOLDS),
+        (lambda setting, model: True, FAILS),
+        (lambda setting, model: (setting, model) == ("1K/5K/0", "loop"), INCONCLUSIVE),
+    ],
+)
+def test_with_few_seeds_all_runs_must_agree(failing, c2):
+    test = table1(lambda setting, model, *_: 0.4 if failing(setting, model) else 0.99)
+    test = test.query("seed == 0 or (model == 'loop' and seed < 3)")
+    verdict, ours = claims.c2(test, pooled=True)
+    assert verdict == c2 and "of 5 runs" in ours
+    assert claims.c2(test)[0] == claims.c2(test.query("seed == 1"), pooled=True)[0] == INCONCLUSIVE
 
 
 def test_the_rule_that_answers_follow_is_found():

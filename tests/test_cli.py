@@ -6,13 +6,14 @@ import pytest
 import torch
 
 from helpers import DATA, ROOT, command
-from paperlib import cli, runs, scheduling
-from paperlib.analysis import choose_beta
+from paperlib.commands import cli
 from paperlib.commands import solve as solve_command
 from paperlib.config import BETAS, FIGURES, PAPER
 from paperlib.lab import Lab
-from paperlib.store import Run
+from paperlib.report.analysis import choose_beta
 from paperlib.training import Diverged
+from paperlib.workspace import runs, scheduling
+from paperlib.workspace.store import Run
 
 LINES = ["a=40, b=a+30, b=?", "e=34, c=e+3, e=?"]
 
@@ -103,6 +104,11 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, capfd):
         (["reproduce", "--out", ROOT], "published workspace"),
         (["reproduce", "--out", __file__], "is a file"),
         (["reproduce", "--fast"], "--fast"),
+        (["reproduce", "--overrides", "widht=96"], "the nearest is 'width'"),
+        (["run", "--model", "loop", "--setting", "1K/0/0", "--set", "rate=-1"], "above 0"),
+        (["run", "--model", "loop", "--task", "absent.csv"], "cannot read absent.csv"),
+        (["run", "--model", "loop"], "give a setting"),
+        (["data", "--setting", "1K"], "three counts"),
         (["run", "--model", "lstm", "--setting", "1K/0/0"], "lstm"),
         (["run", "--model", "loop", "--setting", "1000/5000"], "three counts"),
         (["run", "--model", "loop", "--setting", "3/0/0"], "too small"),
@@ -168,3 +174,33 @@ def test_the_paper_preset_searches_beta_on_validation_alone(tmp_path):
     assert chosen((0.98, 0.99, 0.7), steps=(3, 5, 1), tie=0.005) == 0.01
     assert chosen((0.988, 0.99, 0.7), steps=(3, 5, 1), tie=0.005) == 0.1
     assert chosen((0.988, 0.99, 0.7), steps=(3, 5, 1), tie=PAPER.beta_tie) == 0.01
+
+
+def test_data_is_a_runs_own_split_and_scores_as_right(paperlib, tmp_path):
+    status, out, _ = paperlib("data", "--setting", "1K/0/0", "--seed", 2)
+    rows = [json.loads(line) for line in out.splitlines()]
+    (run,) = Lab(seeds=2).runs([("loop", (1000, 0, 0))])
+    stored = run.predictions.query("split == 'test'").rename(columns={"problem": "input"})
+    assert status == 0 and rows == stored[["input", "answer", "depth", "n_equations"]].to_dict(
+        "records"
+    )
+    (file := tmp_path / "p.jsonl").write_text(out.replace("answer", "prediction"))
+    assert list(json.loads(paperlib("score", file, "--json")[1]).items())[:2] == [
+        ("n", 200),
+        ("accuracy", 1),
+    ]
+
+
+def test_a_prediction_that_is_no_number_is_wrong(paperlib, tmp_path):
+    predictions = ["70", " 70.0", "７０", "seventy", "", "nan", "7e1", "71"]
+    lines = ["Input;Prediction", *(f"{LINES[0]};{x}" for x in predictions), f"{LINES[1]};34"]
+    (file := tmp_path / "p.csv").write_text("\n".join(lines), "utf-8-sig")
+    scores = json.loads(paperlib("score", file, "--json")[1])
+    assert (scores["n"], scores["no_number"]) == (9, 4)
+    groups = [(g["depth"], g["accuracy"], g["shortcuts"]["sum of all"]) for g in scores["groups"]]
+    assert groups == [(1, 1, 0), (2, 3 / 8, 1)]
+    assert paperlib("score", file)[1].splitlines()[3].split()[:4] == ["all", "all", "9", "0.444"]
+    file.write_text("input;prediction\n3*4= mod 7;5\na=1, b=2, b=?;2")
+    assert json.loads(paperlib("score", file, "--json")[1])["shortcuts"] == {}
+    file.write_text("input;prediction\na=1, b=?;5")
+    assert paperlib("score", file) == (2, "", f"paperlib: {file}, line 2: b is not defined\n")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from paperlib import Dataset, data, make_dataset, make_sums, parse, tokens
+from paperlib import Dataset, data, make_dataset, make_sums, parse, tasks, tokens
 from paperlib.config import FIGURES, MAX_PROBLEMS, VOCABULARY, DataConfig, as_seeds, as_setting
 
 
@@ -21,7 +21,7 @@ def test_generator_agrees_with_parser_solver_and_python(seed, depth, limit):
         assert problem.answer == values[question[0]]
         assert problem.depth == depth == list(values).index(question[0]) + 1
         assert parse(str(problem)) == problem
-        assert data.why_unfamiliar(problem, DataConfig(FIGURES, limit)) is None
+        assert tasks.why_unfamiliar(problem, DataConfig(FIGURES, limit)) is None
 
 
 def test_splits_are_disjoint_and_eight_to_two_within_each_depth():
@@ -49,8 +49,8 @@ def test_a_seed_gives_the_same_data_everywhere():
 
 def test_fresh_problems_are_unseen_even_where_few_exist():
     config = DataConfig((100, 400, 100), max_constant=2, fresh=50)
-    seen = {p for part in vars(data.build(config, 0)).values() for p in part}
-    fresh = data.fresh_problems(config, 0)
+    seen = {p for part in vars(tasks.build(config, 0)).values() for p in part}
+    fresh = tasks.fresh_problems(config, 0)
     assert not seen & set(fresh)
     assert list(Counter((p.depth, p.n_equations) for p in set(fresh)).values()) == [50] * 8
 
@@ -66,6 +66,27 @@ def test_all_problems_can_be_drawn_and_one_more_is_an_error():
 def test_split_takes_text_and_drops_duplicates():
     dataset = Dataset.split([f"{i % 50} + 1 =" for i in range(100)])
     assert (len(dataset.train), len(dataset.validation), len(dataset.test)) == (36, 4, 10)
+
+
+@pytest.mark.parametrize(
+    ("config", "field"),
+    [
+        (DataConfig(FIGURES, max_equations=5), "max_equations"),
+        (DataConfig(FIGURES, alike=0.5), "alike"),
+        (DataConfig(FIGURES, chains=(2, 2)), "chains"),
+        (DataConfig(FIGURES, mixed=True, modulus=7, chains=(4,)), "mixed"),
+        (DataConfig(modulus=7), "modulus"),
+    ],
+)
+def test_a_setting_that_a_task_does_not_use_is_refused(config, field):
+    with pytest.raises(ValueError, match=f"has no use for {field}$"):
+        tasks.build(config, 0)
+
+
+@pytest.mark.parametrize("share", [-0.2, 20, "0.2"])
+def test_a_share_outside_0_to_1_is_refused(share):
+    with pytest.raises(ValueError, match="test_share must be"):
+        Dataset.split(["1+1="], test_share=share)
 
 
 def test_canonical_forgets_names_and_order_only():

@@ -8,9 +8,12 @@ import paperlib
 from helpers import STYLES, tensors, tiny
 from paperlib import data, halting, tokens
 from paperlib.config import MODELS, PONDER_DECODERS, SMOKE
-from paperlib.evaluation import UnfamiliarProblem, _answers, halting_logits
-from paperlib.experiments import SHIPPED
+from paperlib.evaluation import _answers, halting_logits
+from paperlib.models import Loop, Ponder
+from paperlib.studies import exits
+from paperlib.studies.catalogue import SHIPPED
 from paperlib.training import losses, outputs
+from paperlib.workspace.trained import UnfamiliarProblem
 
 EASY = "a=1, b=a+1, b=?"
 
@@ -136,6 +139,78 @@ def test_unfamiliar_problems_are_answered_with_a_warning(text, reason):
     assert 1 <= table.steps[0] <= 6
 
 
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_model_in_double_precision_gives_the_same_answers(name, chains):
+    problems = ["a=3, b=a*4, c=2-b, c=? mod 7"] if "modular" in name else chains.test
+    expected = paperlib.solve(paperlib.load(name), problems)
+    assert paperlib.solve(paperlib.load(name).double(), problems).equals(expected)
+
+
+@pytest.mark.parametrize("base", [Loop, Ponder])
+def test_a_subclass_is_solved_and_traced_through_its_own_forward(base):
+    class Sevens(base):
+        def forward(self, source, prefix, n_steps=None):
+            output = super().forward(source, prefix, n_steps)
+            logits = output if base is Loop else output[0]
+            logits[..., 0, SMOKE.model.vocabulary.index("7")] = 1e9
+            logits[..., 1:, tokens.END] = 1e9
+            return output
+
+    model = Sevens(SMOKE.model)
+    assert model.config.kind == base.__name__.lower()
+    assert paperlib.solve(model, EASY, max_steps=3).prediction.tolist() == [7]
+    assert paperlib.trace(model, EASY).prediction.tolist() == [7] * 6
+    assert 1 <= paperlib.solve(model, EASY).steps[0] <= 6
+
+
+def test_act_decodes_the_weighted_mean_of_its_steps(chains):
+    model = varied(chains.train, halting="act")
+    source, _ = tensors(model, chains.train)
+    with torch.no_grad():
+        halted = list(_answers(model, source, None, 6))
+    assert len(halted) > 1
+    for rows, written, step in halted:
+        logits, halts = outputs(model, source[rows], written)
+        assert (halting.halting_step(halts, halting.accumulated()) == step).all()
+        assert torch.equal(logits[:, -1].argmax(dim=-1), written)
+    assert paperlib.trace(model, EASY).p.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("name", ["loop", "ponder"])
+def test_exits_without_a_gate_halt_where_the_study_says_they_do(name, chains):
+    model = paperlib.load(name)
+    right, halts = exits.each_step(model, chains.test)
+    for key in [("confidence exit", 0.9), ("convergence exit", 0.3)]:
+        table = paperlib.solve(model, chains.test, halt=exits.EXITS[key])
+        halts[key][:, -1] = True
+        assert table.steps.tolist() == (halts[key].int().argmax(dim=1) + 1).tolist()
+        assert table.correct.tolist() == right[range(36), table.steps.to_numpy() - 1].tolist()
+        assert 1 < table.steps.mean() < 6
+
+
+def test_a_rule_sees_the_states_that_activations_gives_and_the_answers_probabilities():
+    model, seen = paperlib.load("loop"), []
+
+    def rule(lambdas, probabilities, previous, state, memory=None):
+        seen.append((state[0], previous[0], probabilities[0]))
+        return False
+
+    paperlib.solve(model, "a=40, b=a+12, b=?", halt=rule, max_steps=7)
+    states, previous, probabilities = map(torch.stack, zip(*seen, strict=True))
+    inside = paperlib.activations(model, "a=40, b=a+12, b=?")
+    assert torch.equal(states, inside.states) and torch.equal(previous[1:], states[:-1])
+    assert inside.attention.shape == (6, 4, 16, 16)
+    assert tokens.decode(probabilities[-1:].argmax(dim=2)) == [52]
+    assert probabilities[-1, 3, tokens.PAD] == 1
+
+
+def test_a_released_rule_may_call_its_argument_anything():
+    def rule(probabilities, state=None):
+        return probabilities.shape[1] == 2 and state is None
+
+    assert paperlib.solve(tiny(), EASY, halt=rule).steps.tolist() == [2]
+
+
 def test_other_letters_are_mapped_until_there_are_too_few():
     model = paperlib.load("ponder")
     with warnings.catch_warnings(action="error"):
@@ -158,6 +233,10 @@ def test_no_problems_give_an_empty_table():
         (lambda: paperlib.solve("ponder", [EASY]), "expected a model"),
         (lambda: paperlib.solve(tiny("loop"), EASY, halt=halting.fixed(2)), "needs a Ponder"),
         (lambda: paperlib.solve(tiny(), EASY, halt=lambda x: x[:, -1]), "one bool for each row"),
+        (lambda: paperlib.solve(tiny(), EASY, halt=lambda x: None), "one bool for each row"),
+        (lambda: paperlib.solve(tiny(), EASY, halt=halting.cumulative), "so call it"),
+        (lambda: paperlib.solve(tiny(), EASY, halt=lambda x, states: True), "not states"),
+        (lambda: halting.confident(90), "between 0 and 1"),
         (lambda: paperlib.solve(tiny("vanilla"), EASY, max_steps=7), "max_steps"),
         (lambda: paperlib.solve(tiny(), EASY, max_steps=0), "max_steps"),
         (lambda: paperlib.load("pondr"), "unknown model 'pondr'"),

@@ -4,24 +4,23 @@ import pytest
 import torch
 
 import paperlib
-from helpers import STYLES, short_run, tensors, tiny
-from paperlib import scheduling
-from paperlib.config import LAPTOP, MODELS, PAPER, SMOKE
+from helpers import STYLES, computed, differing, short_run, tensors, wide
+from paperlib.config import LAPTOP, MODELS, PAPER
 from paperlib.models import build_model
-from paperlib.training import Trainer, losses, outputs
+from paperlib.training import Trainer
+from paperlib.workspace import scheduling
 
 pytestmark = pytest.mark.gpu
 
 
 @pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.parametrize("style", STYLES)
-def test_the_loss_is_the_cpus(kind, style, chains):
-    model, found = tiny(kind, style), []
-    for device in ("cpu", "cuda"):
-        source, answers = (x.to(device) for x in tensors(model, chains.test))
-        loss = losses(*outputs(model.to(device), source, answers), answers, SMOKE.fine_tuning)
-        found.append(loss.mean().item())
-    assert found[1] == pytest.approx(found[0], rel=0.03)
+@pytest.mark.parametrize(("bf16", "tolerance"), [(False, 0.003), (True, 0.2)])
+def test_logits_and_gradients_are_the_cpus(kind, style, bf16, tolerance, chains, monkeypatch):
+    if not bf16:
+        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
+    expected, found = (computed(wide(kind, style).to(d), chains.test) for d in ("cpu", "cuda"))
+    assert differing(found, expected, tolerance) == []
 
 
 @pytest.mark.parametrize("preset", [LAPTOP, PAPER], ids=lambda preset: preset.name)

@@ -75,3 +75,28 @@ def test_bad_input():
         halting_distribution(torch.zeros(6))
     with pytest.raises(ValueError, match="lambda_p"):
         halting_kl(torch.zeros(1, 6), lambda_p=1)
+
+
+def test_act_on_a_case_worked_by_hand():
+    """λ = 0.3, 0.5, 0.6 passes 0.99 at step 3, so the weights are 0.3, 0.5 and the remainder 0.2.
+    The second row never passes it, and the third does so at once."""
+    lambdas = torch.tensor([[0.3, 0.5, 0.6, 0.9], [0.1, 0.1, 0.1, 0.1], [0.995, 0.5, 0.5, 0.5]])
+    logits = lambdas.logit().requires_grad_()
+    weights = torch.tensor([[0.3, 0.5, 0.2, 0], [0.1, 0.1, 0.1, 0.7], [1, 0, 0, 0]])
+    torch.testing.assert_close(halting.act_weights(logits), weights)
+    answers = torch.tensor([10.0, 20, 40, 80]).expand(3, 4)[..., None, None]
+    mixed = halting.act_answers(answers, logits)[0].flatten()
+    assert mixed.tolist() == pytest.approx([10, 3 + 14, 3 + 10 + 8, 21], abs=1e-4)
+    loss = halting.act_loss(torch.tensor([[9.0, 9, 9, 2]] * 3), logits, tau=0.1)
+    assert loss.tolist() == pytest.approx([2 + 0.32, 2 + 0.47, 2 + 0.2])
+    loss.sum().backward()  # the cost falls by τ for each unit of λ before the last step
+    slopes = logits.grad[0] / (lambdas[0] * (1 - lambdas[0]))
+    assert slopes.tolist() == pytest.approx([-0.1, -0.1, 0, 0], abs=1e-6)
+
+
+def test_confidence_is_that_of_the_whole_answer_and_convergence_ignores_scale():
+    chances = torch.tensor([[[0.95, 0.05], [0.07, 0.93]], [[0.95, 0.05], [0.01, 0.99]]])
+    assert halting.confident(0.9)(None, chances).tolist() == [False, True]
+    before = torch.tensor([[[1.0, 2, 3]], [[1, 2, 3]]])
+    now = torch.tensor([[[10.0, 20, 30]], [[3, 2, 1]]])
+    assert halting.converged(0.01)(None, now, before).tolist() == [True, False]

@@ -13,14 +13,15 @@ from hypothesis import strategies as st
 
 import paperlib
 from helpers import tensors, tiny
-from paperlib import claims, data, modular, parse, tokens
-from paperlib.claims import FAILS, HOLDS, INCONCLUSIVE
+from paperlib import parse, tasks, tokens
 from paperlib.config import LAPTOP, MODULAR_VOCABULARY, SMOKE
-from paperlib.curriculum import ATTEMPTS, CHOSEN, SEARCH
-from paperlib.evaluation import UnfamiliarProblem
-from paperlib.experiments import SHIPPED
+from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE
 from paperlib.studies import attempts, harder, playground
+from paperlib.studies.catalogue import SHIPPED
+from paperlib.studies.curriculum import ATTEMPTS, CHOSEN, SEARCH
+from paperlib.tasks import modular
 from paperlib.training import outputs
+from paperlib.workspace.trained import UnfamiliarProblem
 
 DATA = SHIPPED["ponder-modular"].config(LAPTOP, 0).data
 TYPED = "a=3, b=a*4, c=2-b, c=? mod 7"
@@ -40,7 +41,7 @@ def test_answers_are_pythons_and_only_the_question_follows_the_depth(seed, depth
     assert problem.depth == depth and parse(str(problem)) == problem
     depths = sorted(replace(problem, question=(e.name,)).depth for e in problem.equations)
     assert depths == [1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8]
-    assert (data.why_unfamiliar(problem, DATA) is None) == (depth <= 4)
+    assert (tasks.why_unfamiliar(problem, DATA) is None) == (depth <= 4)
 
 
 @settings(max_examples=40)
@@ -73,7 +74,7 @@ def test_an_answer_settles_after_its_last_mistake_before_halting():
 
 
 def test_training_stops_at_depth_4_and_validation_at_5():
-    dataset = data.build(replace(DATA, setting=(40,) * 4, fresh=5), 0)
+    dataset = tasks.build(replace(DATA, setting=(40,) * 4, fresh=5), 0)
     depths = [{p.depth for p in part} for part in vars(dataset).values()]
     assert depths == [set(range(1, last + 1)) for last in (4, 5, 8)]
     assert {p.n_equations for part in vars(dataset).values() for p in part} == {12}
@@ -82,7 +83,7 @@ def test_training_stops_at_depth_4_and_validation_at_5():
 
 
 def test_a_small_language_puts_no_problem_in_two_parts():
-    dataset = data.build(replace(DATA, modulus=3, chains=(1,), setting=(60,), fresh=5), 0)
+    dataset = tasks.build(replace(DATA, modulus=3, chains=(1,), setting=(60,), fresh=5), 0)
     everything = [*dataset.train, *dataset.validation, *dataset.test]
     assert len(set(everything)) == len(everything) <= 24 and dataset.train
 
@@ -186,7 +187,7 @@ def test_loop_is_stopped_at_ponders_mean_rounded_up():
 )
 def test_h2(table, parts, verdict):
     found = harder.parts(table, table.assign(modulus=23))
-    assert (found.verdict.tolist(), claims.h2(found)[0]) == (parts, verdict)
+    assert (found.verdict.tolist(), harder.h2(found)[0]) == (parts, verdict)
 
 
 def test_the_best_attempt_at_the_unseen_depth_is_chosen():

@@ -47,7 +47,11 @@ def test_padding_and_neighbours_change_nothing(kind, style, chains):
 @each_style
 def test_one_step_changes_every_parameter(kind, style, chains):
     model = tiny(kind, style)
-    recipe = PAPER.fine_tuning if style == "paper" else replace(SMOKE.fine_tuning, weight_decay=0)
+    recipe = (
+        PAPER.fine_tuning
+        if style in ("paper", "distance")
+        else replace(SMOKE.fine_tuning, weight_decay=0)
+    )
     before = {name: p.clone() for name, p in model.named_parameters()}
     trainer = Trainer(model, recipe)
     trainer.history.steps = 1

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from helpers import ROOT, command
-from paperlib import store
+from paperlib.workspace import store
 
 TABLE1 = ROOT / "notebooks" / "03_table1.ipynb"
 

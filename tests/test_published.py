@@ -1,6 +1,5 @@
 """The committed runs, figures, notebooks and pages agree with each other and with the presets."""
 
-import ast
 import hashlib
 import json
 import re
@@ -10,13 +9,16 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
+import paperlib
 from helpers import ROOT
-from paperlib import analysis, curriculum, data, evaluation, notebooks, parse, store
-from paperlib.commands import publish
+from paperlib import evaluation, parse, tasks
+from paperlib.commands import notebooks, publish
 from paperlib.config import BETA_SEARCH, LAPTOP, TABLE1
-from paperlib.experiments import SHIPPED
 from paperlib.lab import Lab
-from paperlib.studies import attempts
+from paperlib.report import analysis
+from paperlib.studies import attempts, curriculum
+from paperlib.studies.catalogue import SHIPPED
+from paperlib.workspace import store
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -38,7 +40,7 @@ def test_the_shipped_weights_are_the_best_seeds_on_validation():
 
 def test_this_machine_generates_the_published_data():
     for run in Lab(seeds=0).runs([("loop", TABLE1[2]), ("ponder", TABLE1[2])]):
-        assert data.build(run.config.data, run.config.seed).digest() == run.record["data_digest"]
+        assert tasks.build(run.config.data, run.config.seed).digest() == run.record["data_digest"]
 
 
 def test_the_presets_beta_won_the_search():
@@ -59,7 +61,7 @@ def test_shipped_weights_give_the_answers_and_steps_that_their_runs_stored(name)
         r for r in publish.shipped_runs(ROOT / "results") if store.model_name(r.config) == name
     ]
     stored = run.predictions.query("split == 'test'").sample(200, random_state=0)
-    again = evaluation.predict(store.load(name), list(map(parse, stored.problem)))
+    again = evaluation.predict(paperlib.load(name), list(map(parse, stored.problem)))
     for column in ("prediction", "steps"):  # another CPU may round one close call the other way
         assert (again[column].fillna(-1).to_numpy() != stored[column].fillna(-1)).sum() <= 1
 
@@ -107,20 +109,3 @@ def test_notebooks_are_committed_executed_and_clean(name):
     assert all(cell["outputs"] for cell in code[2:])
     assert code[0]["metadata"] == {"tags": ["parameters"]}
     assert publish.cleaned(path) == text
-
-
-def test_imports_flow_one_way():
-    flow = (
-        "config curriculum experiments problems files locations dummies modular data tokens "
-        "devices halting layers models batches optimisers training evaluation store estimates "
-        "progress runs executors scheduling effects analysis shortcuts claims lab plots display "
-        "notebooks commands cli __main__ studies"
-    )
-    rank = {name: i for i, name in enumerate(flow.split())}
-    for path in (ROOT / "paperlib").rglob("*.py"):
-        room = path.relative_to(ROOT / "paperlib").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if room != "__init__" and isinstance(node, ast.ImportFrom):
-                for alias in node.names:
-                    package, used, *_ = f"{node.module}.{alias.name}".split(".")
-                    assert package != "paperlib" or rank[used] <= rank[room], (room, used)

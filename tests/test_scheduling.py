@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -13,9 +14,10 @@ import torch
 from distributed import Client
 
 import reproduction
-from helpers import command, short_run, wait_until, weights
-from paperlib import devices, scheduling, store
+from helpers import short_run, wait_until, weights
+from paperlib import devices
 from paperlib.config import FIGURES, LAPTOP, TABLE1
+from paperlib.workspace import executors, scheduling, store
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
@@ -88,6 +90,7 @@ def test_two_reproductions_share_a_workspace_and_train_each_run_once(unbroken, t
         logs = one.communicate(timeout=300)[1] + two.communicate(timeout=300)[1]
     assert (one.returncode, two.returncode) == (0, 0)
     assert logs.count("validation accuracy") == 3
+    assert "Training on cpu" in logs
     assert "\r" not in logs and "\x1b" not in logs
     assert weights(tmp_path) == weights(unbroken)
 
@@ -113,11 +116,25 @@ def test_a_full_disk_is_an_error_that_leaves_finished_runs_whole(tmp_path, monke
     assert weights(tmp_path) == before
 
 
-def test_a_script_without_a_main_guard_is_told_so(tmp_path):
-    line = "import paperlib; paperlib.Lab('smoke', out='w').runs([('loop', None)])"
-    (tmp_path / "script.py").write_text(line)
-    done = command("script", cwd=tmp_path)
-    assert done.returncode == 1 and "__main__" in done.stderr.splitlines()[-1]
+def test_a_worker_that_dies_is_reported_and_one_that_prints_is_harmless(capfd):
+    with executors.local(1) as pool:
+        assert pool.submit(print, "a model talks", flush=True).result() is None
+        assert pool.submit(os.getpid).result() == pool.submit(os.getpid).result() != os.getpid()
+        with pytest.raises(BrokenExecutor):
+            pool.submit(os._exit, 1).result()
+    assert "a model talks" in capfd.readouterr().err
+    with executors.local(1, reuse=False) as pool:
+        assert pool.submit(os.getpid).result() != pool.submit(os.getpid).result()
+
+
+def test_an_interruption_shows_as_one_line_in_a_notebook(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(scheduling._Queue, "start", interrupt)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        scheduling.obtain([short_run()], tmp_path, "cpu", 1)
+    assert caught.value._render_traceback_() == ["Interrupted. Run the cell again to resume."]
 
 
 def test_workers_spread_over_all_gpus(monkeypatch):

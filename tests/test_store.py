@@ -6,9 +6,9 @@ import pytest
 
 import paperlib
 from helpers import DATA, short_run
-from paperlib import runs, scheduling, store
 from paperlib.config import FIGURES, LAPTOP, PAPER, TABLE1
 from paperlib.files import BadFile
+from paperlib.workspace import runs, scheduling, store
 
 
 @pytest.fixture

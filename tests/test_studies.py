@@ -10,14 +10,17 @@ from hypothesis import strategies as st
 
 import paperlib
 from helpers import DATA, tiny
-from paperlib import data, dummies, parse, tokens
+from paperlib import parse, tasks, tokens
 from paperlib.config import LAPTOP, SMOKE
-from paperlib.experiments import CONTROLS, GENERAL_DATA, SHIPPED
 from paperlib.files import BadFile
 from paperlib.lab import Lab
-from paperlib.store import Run
 from paperlib.studies import budget, kinds, matched, playground, probe, swap, verdicts
+from paperlib.studies.catalogue import SHIPPED
+from paperlib.studies.controls import CONTROLS
 from paperlib.studies.tables import Study
+from paperlib.tasks import mixed
+from paperlib.tasks.mixed import GENERAL_DATA
+from paperlib.workspace.store import Run
 
 
 @settings(max_examples=60)
@@ -25,11 +28,11 @@ from paperlib.studies.tables import Study
     st.integers(0, 10**6), st.integers(1, 4), st.lists(st.integers(0, 199), min_size=5, max_size=5)
 )
 def test_kinds_of_dummy_change_nothing_but_the_dummies(seed, depth, constants):
-    drawn = [dummies.draw(random.Random(seed), kind, depth, constants) for kind in dummies.MIX]
+    drawn = [mixed.draw(random.Random(seed), kind, depth, constants) for kind in mixed.MIX]
     for problem in drawn:
         assert (problem.answer, problem.depth) == (sum(constants[:depth]), depth)
         assert problem.constants == drawn[0].constants and problem.question == drawn[0].question
-        assert data.why_unfamiliar(problem, GENERAL_DATA) is None
+        assert tasks.why_unfamiliar(problem, GENERAL_DATA) is None
 
 
 @pytest.mark.parametrize(
@@ -42,7 +45,7 @@ def test_kinds_of_dummy_change_nothing_but_the_dummies(seed, depth, constants):
     ],
 )
 def test_each_kind_attaches_its_dummies_as_it_says(kind, depths):
-    problem = dummies.draw(random.Random(0), kind, 2, [1, 2, 30, 40, 50])
+    problem = mixed.draw(random.Random(0), kind, 2, [1, 2, 30, 40, 50])
     spare = sorted((e for e in problem.equations if e.constants[0] > 2), key=lambda e: e.constants)
     assert [replace(problem, question=(e.name,)).depth for e in spare] == depths
 
@@ -50,7 +53,7 @@ def test_each_kind_attaches_its_dummies_as_it_says(kind, depths):
 @settings(max_examples=60)
 @given(st.integers(0, 10**6), st.integers(0, 199))
 def test_each_style_of_numbers_is_what_it_says(seed, largest):
-    drawn = {s: dummies.draw_numbers(random.Random(seed), s, 5, largest) for s in dummies.STYLES}
+    drawn = {s: mixed.draw_numbers(random.Random(seed), s, 5, largest) for s in mixed.STYLES}
     assert all(len(xs) == 5 and 0 <= min(xs) <= max(xs) <= largest for xs in drawn.values())
     assert len(set(drawn["equal"])) == 1 and len(set(drawn["two values"])) <= 2
     assert max(drawn["one digit"]) < 10 and max(drawn["close"]) - min(drawn["close"]) < 10
@@ -63,18 +66,18 @@ def test_a_second_chain_of_one_equation_does_not_count_as_one():
 
 
 def test_mixed_data_has_every_group_and_no_overlap():
-    dataset = data.build(replace(GENERAL_DATA, setting=(400,) * 4), 0)
+    dataset = tasks.build(replace(GENERAL_DATA, setting=(400,) * 4), 0)
     everything = [*dataset.train, *dataset.validation, *dataset.test]
     assert len(set(everything)) == len(everything) > 1500 and len(dataset.test) == 40
     groups = {(p.depth, p.n_equations) for p in dataset.train}
     assert groups == {(d, n) for d in range(1, 5) for n in range(d, 6)}
 
 
-@pytest.mark.parametrize("kind", dummies.KINDS)
+@pytest.mark.parametrize("kind", mixed.KINDS)
 @pytest.mark.parametrize("depth", [1, 2, 3, 4])
 def test_the_shipped_general_model_answers_each_kind(kind, depth):
     rng = random.Random(999)
-    problems = [dummies.draw(rng, kind, depth, rng.choices(range(200), k=5)) for _ in range(60)]
+    problems = [mixed.draw(rng, kind, depth, rng.choices(range(200), k=5)) for _ in range(60)]
     assert paperlib.solve(paperlib.load("ponder-general"), problems).correct.mean() >= 0.9
 
 
@@ -97,7 +100,7 @@ def test_each_control_differs_from_the_published_cell_and_the_general_model_star
         assert len({cell.config(LAPTOP, 0) for cell in cells.values()}) == len(cells)
     general = SHIPPED["ponder-general"].config(SMOKE, 0)
     assert general.parent == SHIPPED["ponder"].config(SMOKE, 0)
-    assert {*data.build(general.parent.data, 0).train} < kinds.used_problems(general)
+    assert {*tasks.build(general.parent.data, 0).train} < kinds.used_problems(general)
 
 
 def test_matched_problems_differ_in_one_thing():

@@ -8,12 +8,14 @@ import torch
 
 import paperlib
 from helpers import CPU, short_run, tiny
-from paperlib import Dataset, data, runs, store, training
+from paperlib import Dataset, data, tasks, training
 from paperlib.batches import Examples, batch_order
-from paperlib.config import LAPTOP, MODELS, PAPER, SMOKE
+from paperlib.config import LAPTOP, MODELS, PAPER, SMOKE, TEXT_MARKS
 from paperlib.files import BadFile
-from paperlib.models import build_model
+from paperlib.models import Loop, build_model
 from paperlib.optimisers import Muon
+from paperlib.problems import Text
+from paperlib.workspace import runs, store
 
 QUICK = SMOKE.fine_tuning
 
@@ -58,7 +60,9 @@ def test_the_rate_is_held_until_the_cap_or_the_target_and_then_falls(chains, mon
 def test_keep_best_returns_to_the_best_validated_weights(chains, monkeypatch):
     accuracies, seen = iter([0.1, 0.6, 0.3]), []
 
-    def scripted(model, *_):
+    def scripted(model, examples, _):
+        if len(examples) == len(chains.train):
+            return []
         seen.append(model.output.weight.clone())
         return [[1, 1, 1, next(accuracies), None]]
 
@@ -84,7 +88,7 @@ def test_test_labels_change_nothing(monkeypatch):
     dataset = data.make_dataset(config.data.setting, config.seed, config.data.max_constant)
     for problem in dataset.test:
         object.__setattr__(problem, "answer", problem.answer + 1)
-    monkeypatch.setattr(data, "build", lambda *_: dataset)
+    monkeypatch.setattr(tasks, "build", lambda *_: dataset)
     changed = runs.execute(config, None, "cpu")
     assert changed[store.WEIGHTS] == honest[store.WEIGHTS]
     assert changed[store.PREDICTIONS] != honest[store.PREDICTIONS]
@@ -119,6 +123,72 @@ def test_a_checkpoint_of_other_data_is_refused(chains, tmp_path, monkeypatch):
     train(tiny(), chains, checkpoint=tmp_path / "c.pt")
     with pytest.raises(BadFile, match="another model, data set"):
         train(tiny(), Dataset(chains.test, chains.validation), checkpoint=tmp_path / "c.pt")
+
+
+def test_a_checkpoint_of_the_released_version_resumes(chains, tmp_path):
+    """It has fewer settings and fewer columns. A short run leaves a checkpoint too."""
+    expected = train(tiny(), chains, checkpoint=(path := tmp_path / "c.pt"))
+    state = torch.load(path)
+    for name in ("sinusoid_base", "halting", "cls"):
+        del state["settings"][0][1][name]
+    del state["settings"][2]["tau"], state["history"]["columns"]
+    state["history"]["rows"] = [row[:-1] for row in state["history"]["rows"]]
+    torch.save(state, path)
+    curve = train(tiny(), chains, checkpoint=path).curve
+    assert curve.accuracy.equals(expected.curve.accuracy) and curve.train_accuracy.isna().all()
+
+
+@pytest.mark.parametrize("save_seconds", [0.01, 3, 20])
+def test_saving_takes_under_2_percent_of_the_time(save_seconds, chains, tmp_path, monkeypatch):
+    clock = {"training": 0.0, "saving": 0.0}
+
+    def spend(on, seconds):
+        return lambda *_: clock.update({on: clock[on] + seconds})
+
+    monkeypatch.setattr(training.time, "perf_counter", lambda: sum(clock.values()))
+    monkeypatch.setattr(training.Trainer, "step", spend("training", 10))
+    monkeypatch.setattr(training.Trainer, "save", spend("saving", save_seconds))
+    recipe = replace(QUICK, max_steps=2000, validate_every=10**6, decay_share=0)
+    train(tiny("loop"), chains, recipe, checkpoint=tmp_path / "c.pt")
+    assert 10 * save_seconds < clock["saving"] < 0.02 * clock["training"]
+
+
+def test_the_curve_shows_memorising():
+    """These answers cannot be inferred, so the model can only remember them."""
+    rng = np.random.default_rng(0)
+    examples = [Text(f"{i}", str(rng.integers(10))) for i in range(60)]
+    model = build_model(
+        replace(
+            LAPTOP.model,
+            kind="loop",
+            steps=1,
+            answer_length=2,
+            vocabulary=TEXT_MARKS + "0123456789",
+        )
+    )
+    recipe = replace(QUICK, rate=0.02, batch_size=20, max_steps=100, validate_every=200)
+    last = train(model, Dataset(examples[:20], examples[20:]), recipe).curve.iloc[-1]
+    assert last.train_accuracy == 1 and last.accuracy < 0.4
+
+
+def test_a_wrapped_model_trains_and_solves_like_the_one_inside(chains):
+    bare, inner = tiny(), tiny()
+    wrapped = torch.compile(inner, backend="eager")
+    train(bare, chains, seed=3)
+    with torch.compiler.set_stance("force_eager"):
+        train(wrapped, chains, seed=np.int64(3))
+    torch.testing.assert_close(inner.state_dict(), bare.state_dict(), atol=0, rtol=0)
+    assert paperlib.solve(wrapped, chains.test, max_steps=8).equals(
+        paperlib.solve(bare, chains.test, max_steps=8)
+    )
+
+
+def test_a_models_own_loss_replaces_ours(chains):
+    class Idle(Loop):
+        def training_loss(self, logits, halts, answers, recipe):
+            return 7 + 0 * logits.sum()
+
+    assert set(train(Idle(SMOKE.model), chains).curve.loss) == {7}
 
 
 class Payload:
@@ -192,6 +262,8 @@ def test_muon_agrees_with_pytorchs(shape):
 def test_bad_input(chains):
     with pytest.raises(ValueError, match="Dataset.split"):
         train(tiny(), list(chains.train))
+    with pytest.raises(ValueError, match="must be a Recipe"):
+        train(tiny(), chains, SMOKE)
     with pytest.raises(ValueError, match="validation"):
         train(tiny(), Dataset(chains.train, []))
     with pytest.raises(ValueError, match="answer_length"):

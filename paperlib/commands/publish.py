@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-import json
 import re
 import shutil
 import tempfile
 from pathlib import Path
 
-from paperlib import curriculum, files, locations, notebooks, store
+import nbformat
+
+from paperlib import files
+from paperlib.commands import gpu_results, notebooks
 from paperlib.config import BETA_SEARCH, RunConfig
-from paperlib.experiments import PAPER_CELLS, SHIPPED, STUDY_CELLS
+from paperlib.experiments import PAPER_CELLS
 from paperlib.lab import Lab
+from paperlib.studies import ladder
+from paperlib.studies.catalogue import ALSO_PUBLISHED, SHIPPED, STUDY_CELLS
+from paperlib.workspace import locations, store
 
 
 def published_configs() -> list[RunConfig]:
-    """Every cell on its published seeds, the two searches, and the runs that they start from."""
+    """Every cell on its published seeds, the searches, and the runs that they start from."""
     paper = [config for cells in PAPER_CELLS for config in Lab().configs(cells)]
     studies = [c for cells in STUDY_CELLS for c in Lab().for_studies(cells).configs(cells)]
-    ends = [*paper, *studies, *BETA_SEARCH, *curriculum.SEARCH.values()]
+    ends = [*paper, *studies, *BETA_SEARCH, *ALSO_PUBLISHED]
+    ends += [run.config for run in ladder.full_size_runs()]
     return list(dict.fromkeys(config for end in ends for config in end.lineage()))
 
 
@@ -29,6 +35,23 @@ def shipped_runs(results: Path) -> list[store.Run]:
         seeds = (store.find(config, results) for config in Lab().configs([cell]))
         best.append(max(filter(None, seeds), key=lambda run: run.accuracy("validation")))
     return best
+
+
+def take_in(archive: Path, results: Path) -> None:
+    """The runs that `make gpu-results` left, in place of any earlier ones at full size."""
+    with tempfile.TemporaryDirectory() as scratch:
+        with files.reading(archive):
+            shutil.unpack_archive(archive, scratch)
+            runs = store.stored(Path(scratch))
+            if not runs or not all(ladder.is_full_size(run.config) for run in runs):
+                raise ValueError("it does not hold the paper's Loop at full size")
+            for run in runs:
+                run.read(store.PREDICTIONS)
+        for earlier in store.stored(results):
+            if ladder.is_full_size(earlier.config):
+                shutil.rmtree(earlier.folder)
+        for run in runs:
+            shutil.copytree(run.folder, results / store.name(run.config))
 
 
 def publish_runs(results: Path) -> None:
@@ -57,23 +80,21 @@ def publish_runs(results: Path) -> None:
 
 def cleaned(executed: Path) -> str:
     """An executed notebook without papermill's parameters, timestamps and paths."""
-    notebook = json.loads(executed.read_bytes())
-    cells = [
-        c for c in notebook["cells"] if "injected-parameters" not in c["metadata"].get("tags", [])
-    ]
-    for cell in cells:
-        tags = cell["metadata"].get("tags")
-        cell["metadata"] = {"tags": tags} if tags else {}
-    for count, cell in enumerate((c for c in cells if c["cell_type"] == "code"), start=1):
-        for part in (cell, *cell["outputs"]):
-            if "execution_count" in part:
-                part["execution_count"] = count
-    metadata = {
-        "kernelspec": notebook["metadata"]["kernelspec"],
+    notebook = nbformat.read(executed, as_version=4)
+    notebook.metadata = {
+        "kernelspec": notebook.metadata.kernelspec,
         "language_info": {"name": "python"},
     }
-    notebook |= {"cells": cells, "metadata": metadata}
-    return json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n"
+    injected = ["injected-parameters"]
+    notebook.cells = [cell for cell in notebook.cells if cell.metadata.get("tags") != injected]
+    for cell in notebook.cells:
+        cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
+    code = (cell for cell in notebook.cells if cell.cell_type == "code")
+    for count, cell in enumerate(code, start=1):
+        for part in (cell, *cell.outputs):
+            if "execution_count" in part:
+                part.execution_count = count
+    return f"{nbformat.writes(notebook)}\n"
 
 
 def with_tables(text: str, figures: Path) -> str:
@@ -85,20 +106,34 @@ def with_tables(text: str, figures: Path) -> str:
     return re.sub(r"<!-- (\w+\.md) -->.*?<!-- end -->", block, text, flags=re.DOTALL)
 
 
+def pages(root: Path) -> list[Path]:
+    return [root / "README.md", root / "figures" / "README.md", *sorted(root.glob("docs/*.md"))]
+
+
+def shown(root: Path) -> set[str]:
+    """The files of `figures/` that are committed: those that its index links to."""
+    index = (root / "figures" / "README.md").read_text("utf-8")
+    return set(re.findall(r"\]\((\w+\.\w+)\)", index))
+
+
 def main() -> None:
     if not locations.is_checkout():
         raise SystemExit("publishing needs a checkout of the repository")
     root = locations.published()
+    if (archive := gpu_results.default_folder() / gpu_results.ARCHIVE).exists():
+        take_in(archive, root / "results")
     publish_runs(root / "results")
     with tempfile.TemporaryDirectory() as out:
         sources = notebooks.available()
         executed = [notebooks.execute(name, {"out": out}, Path(out)) for name in sources]
         for source, path in zip(sources.values(), executed, strict=True):
             files.write(source, cleaned(path))
-        shutil.rmtree(root / "figures", ignore_errors=True)
-        shutil.copytree(Path(out) / "figures", root / "figures")
-    for page in (root / "README.md", *(root / "docs").glob("*.md")):
-        files.write(page, with_tables(page.read_text("utf-8"), root / "figures"))
+        for page in pages(root):
+            files.write(page, with_tables(page.read_text("utf-8"), Path(out) / "figures"))
+        for old in set((root / "figures").iterdir()) - set(pages(root)):
+            old.unlink()
+        for name in shown(root):
+            shutil.copy(Path(out) / "figures" / name, root / "figures")
 
 
 if __name__ == "__main__":

@@ -7,11 +7,25 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from paperlib import analysis, devices, estimates, locations, notebooks, scheduling, store
-from paperlib.config import LAPTOP, PUBLISHED_SEEDS, RunConfig, as_setting, setting_name
-from paperlib.data import check_setting
+from paperlib import devices
+from paperlib.commands import notebooks
+from paperlib.config import (
+    LAPTOP,
+    MODELS,
+    PUBLISHED_SEEDS,
+    RunConfig,
+    Setting,
+    as_setting,
+    check_choice,
+    setting_name,
+)
 from paperlib.lab import Lab
-from paperlib.progress import duration
+from paperlib.report import analysis
+from paperlib.studies import sweeps
+from paperlib.studies.catalogue import STUDY_NOTEBOOKS
+from paperlib.tasks.chains import check_setting
+from paperlib.workspace import estimates, locations, scheduling, store, variants
+from paperlib.workspace.progress import duration
 
 
 def reproduce(lab: Lab, only: Sequence[str] | None = None, dry_run: bool = False) -> None:
@@ -21,11 +35,11 @@ def reproduce(lab: Lab, only: Sequence[str] | None = None, dry_run: bool = False
     for name in names:
         for cells in notebooks.PAPER_NOTEBOOKS.get(name, []):
             configs += lab.configs(cells)
-        for cells in notebooks.STUDY_NOTEBOOKS.get(name, []):
+        for cells in STUDY_NOTEBOOKS.get(name, []):
             configs += lab.for_studies(cells).configs(cells)
     todo = scheduling.pending(configs, lab.results)
     plan = _plan(lab, todo)
-    planned = notebooks.PAPER_NOTEBOOKS | notebooks.STUDY_NOTEBOOKS
+    planned = notebooks.PAPER_NOTEBOOKS | STUDY_NOTEBOOKS
     if lab.trains and (others := [name for name in names if name not in planned]):
         plan = f"{plan if todo else ''} {', '.join(others)} will run its own experiments.".strip()
     if dry_run:
@@ -42,14 +56,37 @@ def reproduce(lab: Lab, only: Sequence[str] | None = None, dry_run: bool = False
         "device": lab.device,
         "workers": lab.workers,
         "scheduler": lab.scheduler,
+        "overrides": variants.label(lab.overrides),
     }
     for name in names:
         notebooks.execute(name, parameters, out / "notebooks")
     print(f"Done ({lab.caption}). The figures and executed notebooks are in {out}")
 
 
-def run(lab: Lab, kind: str, setting: str) -> None:
-    counts = as_setting(setting)
+def run(
+    lab: Lab, kind: str, setting: str | None, task: str | None = None, changes: Sequence[str] = ()
+) -> None:
+    """One cell beside ours and the paper's or, for anything more, the table of a sweep."""
+    kinds = kind.lower().replace(",", " ").split()
+    if (
+        len(kinds) == len(lab.seeds) == 1
+        and setting
+        and "," not in setting
+        and not (task or changes)
+    ):
+        check_choice("model", kinds[0], MODELS)
+        _one_cell(lab, kinds[0], as_setting(setting))
+        return
+    options = variants.parse(" ".join(changes))
+    variants.checked({name: values[0] for name, values in options.items()})
+    settings = setting and setting.split(",")
+    table = sweeps.table(lab, kinds, setting=settings, task=task, **options)
+    digits = {"accuracy": "{:.4f}".format, "halting_step": "{:.2f}".format}
+    print(table.to_string(index=False, formatters=digits, na_rep="-"))
+    print(f"Test accuracy ({lab.caption})")
+
+
+def _one_cell(lab: Lab, kind: str, counts: Setting) -> None:
     check_setting(lab.preset.run(kind, counts).data)
     (result,) = lab.runs([(kind, counts)])
     found = (store.find(LAPTOP.run(kind, counts, s), Lab().results) for s in PUBLISHED_SEEDS)
@@ -72,7 +109,7 @@ def _plan(lab: Lab, todo: Sequence[RunConfig]) -> str:
     if lab.scheduler:
         return f"{len(todo)} runs to train on the workers of {lab.scheduler}."
     slots = devices.slots(lab.device, lab.workers)
-    caps = ", if every run goes to its cap" if lab.name == "paper" else ""
+    caps = ", if every run goes to its cap" if any(map(estimates.runs_to_cap, todo)) else ""
     return (
         f"{len(todo)} runs to train: about {duration(estimates.project(todo, slots))} with "
         f"{len(slots)} worker(s) on {', '.join(dict.fromkeys(slots))}{caps}."

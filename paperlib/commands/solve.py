@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain, islice
+from pathlib import Path
 from typing import TextIO
 
-from paperlib.problems import MAX_LENGTH, Problem, parse
+from paperlib.config import SHIPPED_MODELS, TEXT_MARKS
+from paperlib.problems import MAX_LENGTH, Example, parse
 
 CHUNK = 10_000  # problems held at once
 
 
 def solve(texts: Sequence[str], file: str | None, model_name: str, as_json: bool) -> int:
     """Answers every good problem, reports every bad one, and returns 2 if there was a bad one."""
-    refused = 0
+    refused, read = 0, _reader(model_name)
 
-    def parsed(inputs: Iterator[tuple[str, str]]) -> Iterator[tuple[str, Problem]]:
+    def parsed(inputs: Iterator[tuple[str, str]]) -> Iterator[tuple[str, Example]]:
         nonlocal refused
         for place, text in inputs:
             try:
-                yield place, parse(text)
+                yield place, read(text)
             except ValueError as error:
                 refused += 1
                 print(f"paperlib: {place}: {error}", file=sys.stderr)
@@ -37,6 +39,17 @@ def solve(texts: Sequence[str], file: str | None, model_name: str, as_json: bool
         elif not refused:
             raise ValueError('there is no problem to solve; give one such as "a=40, b=a+12, b=?"')
     return 2 if refused else 0
+
+
+def _reader(model_name: str) -> Callable[[str], Example]:
+    """A model in a folder may be of a user's task, and then reads any text."""
+    if model_name in SHIPPED_MODELS or not Path(model_name).expanduser().is_dir():
+        return parse
+    from paperlib.workspace.trained import examples_for, load
+
+    model = load(model_name)
+    is_text = model.config.vocabulary.startswith(TEXT_MARKS)
+    return (lambda text: examples_for(model, text)[0]) if is_text else parse
 
 
 def _open(file: str) -> TextIO:
@@ -57,9 +70,9 @@ def _lines(stream: TextIO, file: str) -> Iterator[tuple[str, str]]:
             yield f"{file}, line {number}", line.removesuffix("\n")
 
 
-def _answer(problems: Iterator[tuple[str, Problem]], model_name: str, as_json: bool) -> None:
-    from paperlib.evaluation import caveat, predict  # torch, which bad input need not wait for
-    from paperlib.store import load
+def _answer(problems: Iterator[tuple[str, Example]], model_name: str, as_json: bool) -> None:
+    from paperlib.evaluation import predict  # torch, which bad input need not wait for
+    from paperlib.workspace.trained import caveat, load
 
     model, header = load(model_name), True
     while chunk := list(islice(problems, CHUNK)):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import pandas as pd
 
-from paperlib import analysis
 from paperlib.config import TUNING_SEED
-from paperlib.curriculum import SEARCH, TRAINED_DEPTH
 from paperlib.lab import Lab
+from paperlib.report import analysis
+from paperlib.studies.curriculum import SEARCH, TRAINED_DEPTH
 
 SEEN, UNSEEN = f"depths 1–{TRAINED_DEPTH}", f"depth {TRAINED_DEPTH + 1}"
+
+ALSO_PUBLISHED = list(SEARCH.values())
 
 
 def table() -> pd.DataFrame:

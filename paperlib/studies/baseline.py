@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from paperlib import halting, tokens
 from paperlib.config import ModelConfig, Recipe
-from paperlib.layers import sinusoids
+from paperlib.positions import sinusoids
 from paperlib.problems import Problem
 from paperlib.training import losses
 

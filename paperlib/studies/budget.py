@@ -1,4 +1,4 @@
-"""Is the thinking well spent? Accuracy against the encoder steps that each halting rule uses."""
+"""Ponder's own halting rules on 1K/15K/15K. `exits` is the wider comparison that is shown."""
 
 from __future__ import annotations
 
@@ -9,9 +9,15 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from paperlib import data, evaluation, halting, plots
-from paperlib.store import Run
+from paperlib import evaluation, halting, tasks
+from paperlib.config import FIGURES
+from paperlib.experiments import Cell
+from paperlib.report import plots
 from paperlib.studies.tables import Study
+from paperlib.workspace.store import Run
+
+CELLS = {"budget": [Cell("loop", FIGURES), Cell("ponder", FIGURES)]}
+ON_EVERY_SEED = ("budget",)  # its way of choosing a rule is confirmed on seeds 3 and 4
 
 THRESHOLDS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.6, 0.7, 0.8, 0.9)
 BUDGET = 4  # mean steps: a third fewer than Loop's six
@@ -39,10 +45,10 @@ def stops(run: Run, logits: Tensor, right: Tensor) -> Iterator[tuple[str, float,
 
 def measure(run: Run, count: int) -> pd.DataFrame:
     """Every rule on the run's own validation and test problems, however many those are."""
-    model, dataset, rows = run.model(), data.build(run.config.data, run.config.seed), []
+    model, dataset, rows = run.model(), tasks.build(run.config.data, run.config.seed), []
     for split in ("validation", "test"):
         problems = getattr(dataset, split)
-        steps = evaluation.trace(model, problems)
+        steps = evaluation.each_step(model, problems)
         right = torch.tensor(steps.correct.to_numpy()).view(len(problems), -1)
         logits = torch.tensor(steps["lambda"].to_numpy()).view_as(right).logit()
         for rule, setting, halts in stops(run, logits, right):

@@ -1,4 +1,4 @@
-"""The controls of `experiments.CONTROLS`, as tables with a `control` column."""
+"""Do the findings on halting and on depth 3 depend on the recipe?"""
 
 from __future__ import annotations
 
@@ -8,11 +8,33 @@ from itertools import product
 import pandas as pd
 from matplotlib.figure import Figure
 
-from paperlib import analysis, claims, effects, plots
-from paperlib.claims import LEARNT
-from paperlib.experiments import CONTROLS
+from paperlib.config import FIGURES, TABLE1
+from paperlib.experiments import Cell
 from paperlib.lab import Lab
-from paperlib.store import Run
+from paperlib.report import analysis, claims, effects, plots
+from paperlib.report.claims import LEARNT
+from paperlib.studies.superseded import ROW3_CONTROLS
+from paperlib.workspace.store import Run
+from paperlib.workspace.variants import changing
+
+UNIFORM = changing(by_length=False, easy_steps=0, easy_repeats=1, repeats=1)
+
+# Each control is a set of named cells; the first is the paper's own, to compare with.
+CONTROLS = {
+    "halting": {
+        "as published": Cell("ponder", FIGURES),
+        "uniform sampling": Cell("ponder", FIGURES, then=UNIFORM),
+        "N = 10": Cell("ponder", FIGURES, then=changing(steps=10)),
+    },
+    "depth3": {
+        "1K/15K/5K": Cell("loop", TABLE1[4]),
+        "1K/5K/5K": Cell("loop", (1000, 5000, 5000)),
+        "1K/0/5K": Cell("loop", (1000, 0, 5000)),
+    },
+    "row3": ROW3_CONTROLS,
+}
+NOTEBOOK = "07_controls"
+CELLS = {"controls": [*CONTROLS["halting"].values(), *CONTROLS["depth3"].values()]}
 
 # What each figure varies, and the problems that it shows.
 VIEWS = {"Figure 3": ("n_equations", "depth == 2"), "Figure 4": ("depth", "n_equations == 4")}

@@ -11,11 +11,26 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from paperlib import claims, effects, evaluation, modular
-from paperlib.config import DataConfig
+from paperlib import evaluation
+from paperlib.config import MODELS, DataConfig
+from paperlib.experiments import Cell
+from paperlib.lab import Lab
 from paperlib.problems import OPERATORS, Problem, parse
-from paperlib.store import Run
+from paperlib.report import effects
+from paperlib.report.analysis import listed
+from paperlib.report.claims import ACCURACY_MARGIN, Judged, all_of, halting_verdict, rises
+from paperlib.report.effects import Interval
+from paperlib.studies.curriculum import CHOSEN, LARGE_MODULUS, TEST_STEPS
 from paperlib.studies.tables import Study
+from paperlib.tasks import modular
+from paperlib.workspace.store import Run
+
+NOTEBOOK, CLAIM = "13_harder", "H2"
+MODULAR = Cell("ponder", None, then=CHOSEN.after)
+CELLS = {
+    "deeper": [Cell(kind, None, then=CHOSEN.after) for kind in MODELS],
+    "larger": [Cell(kind, None, then=LARGE_MODULUS.after) for kind in MODELS],
+}
 
 AIM = 0.9  # Ponder's accuracy at the greatest depth
 MIXED = "mixed"  # the test set, in which each link has its own operator
@@ -52,23 +67,23 @@ def settled_step(traced: pd.DataFrame, halts: pd.Series) -> float:
 def measure(run: Run, count: int) -> pd.DataFrame:
     """A row for each group. Loop has one for each step at which it could be stopped."""
     model, config, rows = run.model(), run.config.model, []
-    model.trained_on = None  # deeper problems are the point, and need no warning
     for operator, depth, problems in groups(run, -(-count // 3)):
         group = {"operator": operator, "depth": depth, "n": len(problems)}
         if config.kind == "loop":
-            each = evaluation.trace(model, problems).groupby("step").correct.mean()
+            each = evaluation.each_step(model, problems).groupby("step").correct.mean()
             rows += [group | {"steps": step, "accuracy": x} for step, x in each.items()]
             continue
         scored = evaluation.score(model, problems).rename(columns={"correct": "accuracy"})
         scored["at_ceiling"] = scored.steps == config.steps
         row = scored[["steps", "accuracy", "expected_steps", "at_ceiling"]].mean().to_dict()
         if config.kind == "ponder" and operator != MIXED:
-            row["settled_step"] = settled_step(evaluation.trace(model, problems), scored.steps)
+            row["settled_step"] = settled_step(evaluation.each_step(model, problems), scored.steps)
         rows.append(group | row)
     return pd.DataFrame(rows).assign(kind=config.kind, modulus=run.config.data.modulus)
 
 
 DEEPER, LARGER = Study("deeper", "deeper", measure), Study("larger", "larger", measure)
+STUDIES = [DEEPER, LARGER]
 
 
 def compared(table: pd.DataFrame) -> pd.DataFrame:
@@ -92,18 +107,18 @@ def by_operator(table: pd.DataFrame) -> pd.DataFrame:
     return compared(table[table.operator != MIXED])
 
 
-def extra_steps(table: pd.DataFrame, operator: str = "*", y: str = "steps") -> effects.Interval:
+def extra_steps(table: pd.DataFrame, operator: str = "*", y: str = "steps") -> Interval:
     """How many more Ponder takes with `operator` than with +, over the trained depths."""
     return effects.paired(table[table.kind == "ponder"], "operator", operator, "+", y)
 
 
-def leads(scores: pd.DataFrame) -> dict[str, effects.Interval]:
+def leads(scores: pd.DataFrame) -> dict[str, Interval]:
     """Ponder's accuracy less each other model's, over the groups of `scores`."""
     others = [name for name in scores.name.unique() if name != "Ponder"]
     return {name: effects.paired(scores, "name", "Ponder", name, "accuracy") for name in others}
 
 
-def operator_effects(table: pd.DataFrame) -> dict[str, effects.Interval]:
+def operator_effects(table: pd.DataFrame) -> dict[str, Interval]:
     measures = {"halting": "steps", "expected": "expected_steps", "settled": "settled_step"}
     steps = {
         f"{measure} step, {operator} less +": extra_steps(table, operator, y)
@@ -126,12 +141,46 @@ def parts(deeper: pd.DataFrame, larger: pd.DataFrame) -> pd.DataFrame:
     for table in (deeper, larger):
         both = table.query("kind == 'ponder' and operator in ('+', '*')")
         part = f"More steps on × than on + (mod {table.modulus.max()})"
-        judged[part] = claims.h2_steps(extra_steps(table), both)
+        judged[part] = h2_steps(extra_steps(table), both)
     scores = by_depth(deeper)
     ponder, lead = scores[scores.name == "Ponder"], leads(scores)
     slope = effects.interval(effects.slopes(ponder, "depth"))
-    judged["More steps per level of depth"] = claims.h2_steps(slope, ponder)
+    judged["More steps per level of depth"] = h2_steps(slope, ponder)
     for name, rival in {"Loop, equal steps": "a Loop of equal steps", "Vanilla": "Vanilla"}.items():
-        judged[f"More accurate on depths 1–8 than {rival}"] = claims.h2_lead(lead[name])
+        judged[f"More accurate on depths 1–8 than {rival}"] = h2_lead(lead[name])
     rows = ((part, *result) for part, result in judged.items())
     return pd.DataFrame(rows, columns=["part", "verdict", "evidence"])
+
+
+def h2_steps(slope: Interval, groups: pd.DataFrame) -> Judged:
+    """Whether Ponder takes more steps on the harder of `groups`."""
+    verdict, why = halting_verdict(slope, groups, claim_is_rise=True)
+    return verdict, f"{slope}.{why}"
+
+
+def h2_lead(lead: Interval) -> Judged:
+    """Whether Ponder is more accurate than another model."""
+    return rises(lead, ACCURACY_MARGIN), f"{lead:+z.3f}."
+
+
+def h2(parts: pd.DataFrame) -> Judged:
+    """`parts` has a row for each thing that H2 needs: part, verdict, evidence."""
+    return all_of(parts.verdict), " ".join(
+        parts.part + ": " + parts.verdict + ", " + parts.evidence
+    )
+
+
+def verdict(lab: Lab) -> Judged:
+    return h2(parts(DEEPER.table(lab), LARGER.table(lab)))
+
+
+def finding(lab: Lab) -> str:
+    scores = by_depth(DEEPER.table(lab)).groupby(["name", "depth"])
+    accuracy, steps = scores.accuracy.mean(), scores.steps.mean()["Ponder"]
+    each = listed(f"{x:.3f}" for x in scores.get_group(("Ponder", 8)).accuracy)
+    return (
+        f"Trained on depths 1–4, Ponder scores {each} at depth 8, seed by seed. It halts after "
+        f"{steps[1]:.1f} steps at depth 1, and {steps[8]:.1f} at depth 8. There, Loop scores "
+        f"{accuracy['Loop, equal steps', 8]:.3f} with Ponder's mean number of steps, and "
+        f"{accuracy['Loop, all steps', 8]:.3f} with {TEST_STEPS}."
+    )

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from paperlib import plots
-from paperlib.curriculum import TRAINED_DEPTH
+from paperlib.report import plots
+from paperlib.studies.curriculum import TRAINED_DEPTH
 from paperlib.studies.harder import AIM
 
 STYLES: dict[str, dict[str, Any]] = {

@@ -3,35 +3,56 @@
 from __future__ import annotations
 
 import random
+from dataclasses import replace
 from itertools import count as forever
 from itertools import islice, product
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from paperlib import data, dummies, evaluation, plots
-from paperlib.config import RunConfig
+from paperlib import evaluation, tasks
+from paperlib.config import FIGURES, Preset, RunConfig
+from paperlib.experiments import SHIPPED_CELLS, Cell
+from paperlib.lab import Lab
 from paperlib.problems import Problem
-from paperlib.store import Run
+from paperlib.report import plots
+from paperlib.report.analysis import listed
 from paperlib.studies.tables import Study
+from paperlib.tasks import mixed
+from paperlib.tasks.mixed import GENERAL_DATA
+from paperlib.workspace.store import Run
 
 TARGET = 0.97  # for the general model, on each kind at each depth
 
 
+def generalise(parent: RunConfig, preset: Preset) -> RunConfig:
+    """Go on from the paper's task to every kind of dummy, with N = 10."""
+    sizes = tuple(count // preset.shrink for count in GENERAL_DATA.setting or ())
+    data = replace(GENERAL_DATA, setting=sizes, max_constant=parent.data.max_constant)
+    return RunConfig(
+        replace(parent.model, steps=10), data, preset.generalising, parent.seed, parent
+    )
+
+
+GENERAL = Cell("ponder", FIGURES, then=generalise)
+NOTEBOOK = "08_dummies"
+CELLS = {"additive": [*SHIPPED_CELLS.values(), GENERAL]}
+
+
 def used_problems(config: RunConfig) -> set[Problem]:
     """All that a run, or a run that it started from, was trained or validated on."""
-    datasets = (data.build(run.data, run.seed) for run in config.lineage() if run.data.setting)
+    datasets = (tasks.build(run.data, run.seed) for run in config.lineage() if run.data.setting)
     return {problem for dataset in datasets for problem in (*dataset.train, *dataset.validation)}
 
 
 def measure(run: Run, count: int) -> pd.DataFrame:
     """Unseen problems of each kind, at each depth and equation count that the run trained on."""
     config, model, used, rows = run.config.data, run.model(), used_problems(run.config), []
-    for kind, depth in product(dummies.KINDS, range(1, len(config.setting or ()) + 1)):
+    for kind, depth in product(mixed.KINDS, range(1, len(config.setting or ()) + 1)):
         for size in range(depth + 1, config.max_equations + 1):
             rng = random.Random(f"kinds {run.config.seed} {kind} {depth} {size}")
             numbers = (rng.choices(range(config.max_constant + 1), k=size) for _ in forever())
-            drawn = (dummies.draw(rng, kind, depth, constants) for constants in numbers)
+            drawn = (mixed.draw(rng, kind, depth, constants) for constants in numbers)
             problems = list(islice((p for p in drawn if p not in used), -(-count // 3)))
             scored = evaluation.predict(model, problems)
             rows.append(
@@ -43,12 +64,12 @@ def measure(run: Run, count: int) -> pd.DataFrame:
 def measure_numbers(run: Run, count: int) -> pd.DataFrame:
     """Unseen problems in each style of numbers, with the kinds of dummy that the run trained on."""
     config, model, used, rows = run.config.data, run.model(), used_problems(run.config), []
-    known = list(dummies.KINDS) if config.mixed else ["chain"]
-    for style, depth in product(dummies.STYLES, range(1, len(config.setting or ()) + 1)):
+    known = list(mixed.KINDS) if config.mixed else ["chain"]
+    for style, depth in product(mixed.STYLES, range(1, len(config.setting or ()) + 1)):
         rng, drawn = random.Random(f"numbers {run.config.seed} {style} {depth}"), []
         for size in rng.choices(range(max(depth, 3), config.max_equations + 1), k=-(-count // 3)):
-            constants = dummies.draw_numbers(rng, style, size, config.max_constant)
-            drawn.append(dummies.draw(rng, rng.choice(known), depth, constants))
+            constants = mixed.draw_numbers(rng, style, size, config.max_constant)
+            drawn.append(mixed.draw(rng, rng.choice(known), depth, constants))
         scored = evaluation.predict(model, [problem for problem in drawn if problem not in used])
         rows.append((style, depth, len(scored), scored.correct.mean()))
     return pd.DataFrame(rows, columns=["style", "depth", "n", "accuracy"])
@@ -71,7 +92,7 @@ def by_depth(table: pd.DataFrame) -> pd.DataFrame:
 
 def draw(scores: pd.DataFrame) -> Figure:
     """A panel for each kind, a line for each model."""
-    figure, axes = plots.panels(len(dummies.KINDS), 11, 3.2)
+    figure, axes = plots.panels(len(mixed.KINDS), 11, 3.2)
     for ax, (kind, rows) in zip(axes, scores.groupby("kind", sort=False), strict=True):
         lines = {
             model: plots.seed_lines(ax, runs, "depth", "accuracy", color=plots.COLOURS[model])
@@ -82,3 +103,18 @@ def draw(scores: pd.DataFrame) -> Figure:
     axes[0].set_ylabel("Accuracy")
     figure.legend(lines.values(), map(str.capitalize, lines), loc="outside right upper")
     return figure
+
+
+def finding(lab: Lab) -> str:
+    table = distinct(STUDY.table(lab))
+    scores = by_depth(table)
+    general = scores[scores.model == "ponder-general"]
+    others = scores.drop(general.index).groupby("kind", sort=False).accuracy.mean()
+    each = ", ".join(f"{x:.2f} ({kind.replace('_', ' ')})" for kind, x in others.items())
+    lowest = general.groupby("seed").accuracy.min()
+    return (
+        f"Trained on single chains, as in the paper, our three models average {each}. "
+        "`ponder-general` is trained on all kinds. Seed by seed, its lowest accuracy on any kind "
+        f"at depths 1–4, within five equations, is {listed(f'{x:.3f}' for x in lowest)}. "
+        f"That meets the target of {TARGET} on {(lowest >= TARGET).sum()} of {len(lowest)}."
+    )

@@ -10,10 +10,17 @@ from typing import NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
-from paperlib import dummies, effects, evaluation, plots, tokens
+from paperlib import evaluation, tokens
+from paperlib.config import MAX_EQUATIONS
+from paperlib.lab import Lab
 from paperlib.problems import Problem
-from paperlib.store import Run
+from paperlib.report import effects, plots
+from paperlib.report.claims import Judged, halting_verdict
+from paperlib.report.effects import Interval
+from paperlib.studies.kinds import GENERAL
 from paperlib.studies.tables import Study
+from paperlib.tasks import mixed
+from paperlib.workspace.store import Run
 
 EQUATIONS = 5
 
@@ -33,12 +40,12 @@ class Variant(NamedTuple):
         numbers = [
             {0: c, 1: c % 10, 3: 100 + c % 100}[n] for c, n in zip(drawn, digits, strict=False)
         ]
-        return dummies.draw(rng, self.kind, self.depth, numbers)
+        return mixed.draw(rng, self.kind, self.depth, numbers)
 
 
 def variants() -> Iterator[Variant]:
     """At depth 2, as in Figure 3; and at each depth with five equations, as in Figure 4."""
-    yield from (Variant(kind, 2, n) for kind in dummies.KINDS for n in range(EQUATIONS - 1))
+    yield from (Variant(kind, 2, n) for kind in mixed.KINDS for n in range(EQUATIONS - 1))
     yield from (Variant("chain", 2, EQUATIONS - 2, *digits) for digits in product((1, 3), (1, 3)))
     yield from (Variant("chain", depth, EQUATIONS - depth) for depth in (1, 3, 4))
 
@@ -76,15 +83,15 @@ def factors(table: pd.DataFrame, y: str = "steps") -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def link(table: pd.DataFrame) -> effects.Interval:
+def link(table: pd.DataFrame) -> Interval:
     """The factor `LINK` alone."""
-    return effects.Interval(*factors(table).set_index("effect").loc[LINK])
+    return Interval(*factors(table).set_index("effect").loc[LINK])
 
 
 def against_chain(table: pd.DataFrame) -> pd.DataFrame:
     """For each number of dummies: the steps that a chain of them takes over each other kind."""
     drawn = table.query("depth == 2 and needed_digits == 0 and dummies > 0")
-    others = [kind for kind in dummies.KINDS if kind != "chain"]
+    others = [kind for kind in mixed.KINDS if kind != "chain"]
     gaps = {
         count: {kind: effects.paired(rows, "kind", "chain", kind, "steps") for kind in others}
         for count, rows in drawn.groupby("dummies")
@@ -115,3 +122,31 @@ def draw(table: pd.DataFrame) -> Figure:
     grown.set(xlabel="Digits in each of three dummies' numbers", xticks=[1, 3])
     grown.legend(title="Digits in needed numbers", frameon=False)
     return figure
+
+
+def c6(link: Interval, short: Interval, groups: pd.DataFrame) -> Judged:
+    """`link` is the effect of a longer chain among equally many, equally long dummies, and
+    `short` the same within the paper's sizes."""
+    verdict, why = halting_verdict(link, groups, claim_is_rise=True)
+    return verdict, (
+        f"ponder-general: {link} steps per link, at equal input length; "
+        f"{short} within the paper's four equations.{why}"
+    )
+
+
+def verdict(lab: Lab) -> Judged:
+    table = STUDY.table(lab)
+    short = table[table.depth + table.dummies <= MAX_EQUATIONS]
+    return c6(link(table), link(short), link_groups(table))
+
+
+def finding(lab: Lab) -> str:
+    rows = factors(STUDY.table(lab)).sort_values("mean", ascending=False).itertuples()
+    sizes = {row.effect: Interval(row.mean, row.low, row.high) for row in rows}
+    clear = "; ".join(f"{name}, {size}" for name, size in sizes.items() if size.excludes_zero)
+    judged, evidence = verdict(lab)
+    return f"Steps are clearly added by: {clear or 'nothing'}. C6 is **{judged}** for {evidence}"
+
+
+NOTEBOOK, CLAIM, STUDIES = "09_length", "C6", [STUDY]
+CELLS = {"general": [GENERAL]}

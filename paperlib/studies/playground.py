@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
-from typing import cast
 
 import pandas as pd
-import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from paperlib import evaluation, plots, tokens
-from paperlib.config import check
-from paperlib.experiments import SHIPPED
-from paperlib.layers import EncoderLayer
+from paperlib import evaluation, positions, tokens
+from paperlib.config import SHIPPED_MODELS, check
 from paperlib.models import Transformer
 from paperlib.problems import Problem
-from paperlib.store import load
+from paperlib.report import plots
+from paperlib.workspace import inside
+from paperlib.workspace.trained import caveat, load
+
+NOTEBOOK = "12_playground"
 
 
 def models_for(problem: Problem) -> dict[str, Transformer]:
     """The shipped models that were trained with a modulus if `problem` has one, or else without."""
-    return {name: load(name) for name in SHIPPED if ("modular" in name) == bool(problem.modulus)}
+    return {
+        name: load(name) for name in SHIPPED_MODELS if ("modular" in name) == bool(problem.modulus)
+    }
 
 
 def answers(models: Mapping[str, Transformer], problem: Problem) -> pd.DataFrame:
     """A row for each model, with the reason if its answer should not be trusted."""
     rows = [
-        evaluation.predict(model, [problem]).assign(note=evaluation.caveat(model, problem) or "")
+        evaluation.predict(model, [problem]).assign(note=caveat(model, problem) or "")
         for model in models.values()
     ]
     return pd.concat(rows).set_index(pd.Index(models, name="model")).drop(columns="problem")
@@ -36,8 +37,7 @@ def answers(models: Mapping[str, Transformer], problem: Problem) -> pd.DataFrame
 
 def traces(models: Mapping[str, Transformer], problem: Problem) -> pd.DataFrame:
     """`trace` for each model. `answers` has already given the warnings."""
-    with warnings.catch_warnings(action="ignore", category=evaluation.UnfamiliarProblem):
-        tables = [evaluation.trace(m, [problem]).assign(model=name) for name, m in models.items()]
+    tables = [evaluation.each_step(m, [problem]).assign(model=name) for name, m in models.items()]
     return pd.concat(tables, ignore_index=True)
 
 
@@ -55,23 +55,9 @@ def draw_halting(steps: pd.DataFrame) -> Figure:
     return figure
 
 
-@torch.no_grad()
 def attention(model: Transformer, text: str) -> Tensor:
-    """The encoder's attention over a spelt problem.  -> (step, head, reader, character read)"""
-    found = []
-
-    def record(layer: torch.nn.Module, inputs: tuple[Tensor, Tensor]) -> None:
-        layer, (state, bias) = cast(EncoderLayer, layer), inputs
-        q, k, _ = layer.split(layer.qkv(layer.enter(state)), 1)
-        found.append((q @ k.mT / q.shape[-1] ** 0.5 + bias).softmax(dim=-1)[0])
-
-    hooks = [layer.register_forward_pre_hook(record) for layer in model.encoder]
-    try:
-        model.encode(model.embed(tokens.encode([text], model.config.vocabulary)))
-    finally:
-        for hook in hooks:
-            hook.remove()
-    return torch.stack(found)
+    """The encoder's attention over an input.  -> (step, head, reader, character read)"""
+    return inside.of_input(model, text).attention
 
 
 def draw_attention(model: Transformer, problem: Problem, step: int) -> Figure | str:
@@ -80,7 +66,7 @@ def draw_attention(model: Transformer, problem: Problem, step: int) -> Figure | 
     if (spelt := tokens.respelt(problem, model.config.vocabulary)) is None:
         return f"No picture: {tokens.why_unspellable(problem, model.config.vocabulary)}."
     text, heads = list(tokens.spell(problem)), attention(model, tokens.spell(spelt))[step - 1]
-    if by_equation := model.config.positions == "equations":
+    if by_equation := positions.of(model.config).per_equation:
         text = ["question", *map(str, problem.equations or ["sum"])]
     figure, axes = plots.panels(2, 9, 2.2 * len(heads), sharey=False, rows=-(-len(heads) // 2))
     for i, (ax, weights) in enumerate(zip(axes, heads, strict=False)):

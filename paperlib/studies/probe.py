@@ -11,12 +11,13 @@ import torch.nn.functional as F
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from paperlib import data, plots, tokens
+from paperlib import data, tokens
 from paperlib.config import MAX_EQUATIONS
 from paperlib.models import Transformer, build_model
 from paperlib.problems import Problem
-from paperlib.store import Run
+from paperlib.report import plots
 from paperlib.studies.tables import Study
+from paperlib.workspace.store import Run
 
 ROLES = {"asked": "black", "needed": plots.PALETTE[5], "dummy": plots.PALETTE[4]}
 CONTROLS = {"untrained model": ":", "shuffled labels": "--"}

@@ -21,7 +21,7 @@ import psutil
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from paperlib import data, devices, evaluation, executors, files, runs, scheduling, store
+from paperlib import data, devices, evaluation, files, tasks
 from paperlib.batches import POOL, Examples, batch_order
 from paperlib.config import (
     FIGURES,
@@ -39,6 +39,7 @@ from paperlib.models import build_model
 from paperlib.problems import Problem
 from paperlib.studies import baseline
 from paperlib.training import History, Trainer, train
+from paperlib.workspace import executors, runs, scheduling, trained
 
 GOAL = 0.99  # validation accuracy
 PATIENCE = 6  # the baseline gets this many times our seconds
@@ -65,7 +66,7 @@ def tables(lab: Lab) -> dict[str, pd.DataFrame]:
     """The published measurements or, under any other preset, new ones."""
     folder = lab.results / "studies" / "speed"
     if lab.trains:
-        measured = measure(SMOKE_PLAN if lab.name == "smoke" else Plan(), lab.device, lab.workers)
+        measured = measure(Plan() if lab.preset.learns else SMOKE_PLAN, lab.device, lab.workers)
         for name, rows in measured.items():
             files.write(folder / f"{name}.csv", files.as_csv(pd.DataFrame(rows)))
     found = {}
@@ -77,7 +78,7 @@ def tables(lab: Lab) -> dict[str, pd.DataFrame]:
 
 def caption(lab: Lab, n_seeds: int) -> str:
     """Every preset but `smoke` measures the `laptop` recipe."""
-    return lab.caption if lab.name == "smoke" else f"laptop preset, {n_seeds} seeds"
+    return f"laptop preset, {n_seeds} seeds" if lab.preset.learns else lab.caption
 
 
 def readable(cases: pd.DataFrame) -> pd.DataFrame:
@@ -170,7 +171,7 @@ def time_to_accuracy(plan: Plan, ours: Row) -> tuple[Row, list[Row]]:
     first = phase("pretraining", config.parent, budget / 2)
     second = phase("fine-tuning", config, budget - first.seconds)
     accuracy = evaluation.predict(
-        model, data.build(config.data, config.seed).validation
+        model, tasks.build(config.data, config.seed).validation
     ).correct.mean()
     return _case("time_to_accuracy", "cpu", first.seconds + second.seconds, ours["seconds"]) | {
         "baseline_accuracy": accuracy,
@@ -203,7 +204,7 @@ def _train_stock(
             raise TimeoutError
 
     with suppress(TimeoutError):
-        dataset = data.build(config.data, config.seed)
+        dataset = tasks.build(config.data, config.seed)
         train(model, dataset, recipe, seed=config.seed, device="cpu", progress=watch)
     return seen[-1]
 
@@ -212,7 +213,7 @@ def train_step(plan: Plan, device: torch.device) -> tuple[Row, Row]:
     """One Ponder update on 1K/15K/15K, each side batching in its own way; and our FLOP/s."""
     config = plan.preset.run("ponder", FIGURES)
     recipe = replace(config.recipe, easy_steps=0, repeats=1)
-    examples = Examples(data.build(config.data, 0).train, config.model, device)
+    examples = Examples(tasks.build(config.data, 0).train, config.model, device)
     trainer = Trainer(build_model(config.model).to(device), recipe)
     stock = _stock(config.model).to(device)
     adam = torch.optim.Adam(stock.parameters(), 1e-4)
@@ -244,12 +245,12 @@ def gpu_train_step(device: torch.device) -> Row:
 
 def inference(plan: Plan) -> Row:
     """The shipped Ponder on problems in the proportions of its training data."""
-    model, problems = store.load("ponder"), _problems(plan.sizes[0])
-    solved, stock = evaluation.solve(model, problems), _stock(model.config)
+    model, problems = trained.load("ponder"), _problems(plan.sizes[0])
+    solved, stock = trained.solve(model, problems), _stock(model.config)
     steps = solved.steps.tolist()
     sides = [
         lambda: baseline.answer(stock, problems, steps),
-        lambda: evaluation.solve(model, problems),
+        lambda: trained.solve(model, problems),
     ]
     times = _race(sides, plan.rounds, torch.device("cpu"), warm_up=False)
     return _case("inference", "cpu", *times) | {"ours_accuracy": solved.correct.mean()}
@@ -266,12 +267,12 @@ def _problems(size: int) -> list[Problem]:
 def cost_of(size: int) -> list[Row]:
     """Seconds and peak added memory to generate `size` problems, and then to solve them."""
     torch.set_num_threads(1)
-    model, process, rows = store.load("ponder"), psutil.Process(), []
-    evaluation.solve(model, _problems(300))
+    model, process, rows = trained.load("ponder"), psutil.Process(), []
+    trained.solve(model, _problems(300))
     problems: list[Problem] = []
     tasks: dict[str, Callable[[], object]] = {
         "generate": lambda: problems.extend(_problems(size)),
-        "solve": lambda: evaluation.solve(model, problems),
+        "solve": lambda: trained.solve(model, problems),
     }
     for task, function in tasks.items():
         before = peak = process.memory_info().rss

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pandas as pd
 from matplotlib.figure import Figure
 
-from paperlib.plots import COLOURS, GREY, panels
+from paperlib.report.plots import COLOURS, GREY, panels
 
 
 def draw(cases: pd.DataFrame, scaling: pd.DataFrame) -> Figure:

@@ -12,13 +12,14 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from paperlib import data, plots, tokens
+from paperlib import data, tokens
 from paperlib.config import MAX_EQUATIONS
 from paperlib.models import Ponder, Transformer
 from paperlib.problems import Problem, parse
-from paperlib.store import Run
+from paperlib.report import plots
 from paperlib.studies.probe import ROLES
 from paperlib.studies.tables import Study
+from paperlib.workspace.store import Run
 
 SWAP_STEPS = (2, 3, 4, 5, 6)
 MORE_STEPS = 4

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 import torch
 
-from paperlib import files, store
+from paperlib import console, files
 from paperlib.lab import Lab
-from paperlib.store import Run
+from paperlib.workspace import store
+from paperlib.workspace.store import Run
 
 
 @dataclass(frozen=True)
 class Study:
     name: str  # its folder under results/studies; a change to `measure` needs a new one
-    cells: str  # a key of `experiments.CELLS`
+    cells: str  # a key of its module's `CELLS`
     measure: Callable[[Run, int], pd.DataFrame]  # given the preset's number of problems a group
 
     def path(self, lab: Lab, run: Run) -> Path:
@@ -26,12 +26,19 @@ class Study:
 
     def table(self, lab: Lab) -> pd.DataFrame:
         """Every run's rows, with `model` and `seed`. What is missing is trained and measured."""
+        return self.of_runs(lab, lab.for_studies(self.cells).runs(self.cells))
+
+    def of_runs(self, lab: Lab, runs: Sequence[Run]) -> pd.DataFrame:
         tables = []
-        for run in lab.for_studies(self.cells).runs(self.cells):
+        for run in runs:
             if not (path := self.path(lab, run)).exists():
                 if not lab.trains:
                     raise ValueError(f"{path.name} of {self.name} is not published; use laptop")
-                print(f"Measuring {run.folder.name} for {self.name}", file=sys.stderr, flush=True)
+                print(
+                    f"Measuring {run.folder.name} for {self.name}",
+                    file=console.stream(),
+                    flush=True,
+                )
                 files.write(path, files.as_csv(self.measured(run, lab.preset.fresh)))
             with files.reading(path):
                 rows = pd.read_csv(path)

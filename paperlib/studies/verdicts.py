@@ -2,35 +2,17 @@
 
 from __future__ import annotations
 
-from paperlib import claims
-from paperlib.config import MAX_EQUATIONS
+from paperlib import released
+from paperlib.config import STUDY_SEEDS
 from paperlib.lab import Lab
-from paperlib.studies import harder, matched, probe, swap
+from paperlib.report.analysis import listed
+from paperlib.report.claims import Judged
+from paperlib.studies import catalogue
+
+JUDGES = {study.CLAIM: (study.verdict, study.STUDIES) for study in catalogue.having("CLAIM")}
 
 
-def c6(lab: Lab) -> claims.Judged:
-    table = matched.STUDY.table(lab)
-    short = table[table.depth + table.dummies <= MAX_EQUATIONS]
-    return claims.c6(matched.link(table), matched.link(short), matched.link_groups(table))
-
-
-def h1(lab: Lab) -> claims.Judged:
-    probes, swaps = probe.STUDY.table(lab), swap.STUDY.table(lab)
-    return claims.h1(claims.h1_parts(probe.best_step(probes), swap.when_ready(swaps)))
-
-
-def h2(lab: Lab) -> claims.Judged:
-    return claims.h2(harder.parts(harder.DEEPER.table(lab), harder.LARGER.table(lab)))
-
-
-JUDGES = {
-    "C6": (c6, [matched.STUDY]),
-    "H1": (h1, [probe.STUDY, swap.STUDY]),
-    "H2": (h2, [harder.DEEPER, harder.LARGER]),
-}
-
-
-def stored(lab: Lab) -> dict[str, claims.Judged]:
+def stored(lab: Lab) -> dict[str, Judged]:
     """Each verdict on the seeds whose tables the workspace has. Nothing is trained or measured."""
     found = {}
     for claim, (judge, studies) in JUDGES.items():
@@ -38,3 +20,13 @@ def stored(lab: Lab) -> dict[str, claims.Judged]:
             verdict, ours = judge(fewer := lab.on_seeds(sorted(seeds)))
             found[claim] = verdict, f"{ours} ({fewer.seed_count})"
     return found
+
+
+def why_not_run(lab: Lab) -> str:
+    """Why `stored` lacks a claim."""
+    if lab.trains:
+        return "Its study is not in this workspace; run its notebook with these parameters first."
+    return f"Its study is published for seeds {listed(STUDY_SEEDS)} only."
+
+
+released.forward(__name__)

@@ -14,11 +14,10 @@ from paperlib.config import (
     Preset,
     RunConfig,
 )
+from paperlib.tasks.modular import MODULUS
 
 TEST_STEPS = 24  # N of Loop and Ponder once they are trained: three for each level of depth 8
-LAYERS = (
-    9  # of Vanilla: as many as depth 8 should need, one for each level and one for the question
-)
+LAYERS = 9  # of Vanilla: one for each level of depth 8, and one for the question
 TRAINED_DEPTH = 4
 
 _MODEL = replace(LAPTOP.model, feed_forward=256, readout="cls", vocabulary=MODULAR_VOCABULARY)
@@ -60,7 +59,7 @@ class Levers:
     normalise: bool = True
     lambda_p: float = 0.01  # over so few steps, the geometric prior is then nearly uniform
     beta: float = 0.03
-    modulus: int = 7
+    modulus: int = MODULUS
 
     def run(self, kind: str, seed: int, test_size: int = 0) -> RunConfig:
         """The last stage's config. It alone has a test set, of `test_size` problems a depth."""
@@ -72,10 +71,9 @@ class Levers:
         return replace(last, data=replace(last.data, fresh=test_size), parent=parent)
 
     def after(self, run: RunConfig, preset: Preset) -> RunConfig:
-        """For `Cell.then`. Of `run`, only the model's kind and the seed count: to vary anything
-        else, make other `Levers`. Of the presets, only `smoke` changes the model or recipe."""
+        """For `Cell.then`: the curriculum for the kind and seed of `run`, or a code check."""
         last = self.run(run.model.kind, run.seed, preset.fresh // 2)
-        if preset.name != SMOKE.name:
+        if preset.learns:
             return last
         model = replace(last.model, width=SMOKE.model.width, feed_forward=SMOKE.model.feed_forward)
         data = replace(last.data, setting=(40,) * len(self.stages[-1].setting))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from paperlib.config import MODELS, TABLE1, setting_name
-from paperlib.store import Run, model_name
+from paperlib.workspace.store import Run, data_name, model_name
 
 # Table 1 of Aoki et al. (2022), one run a cell. It leaves Vanilla on the last row blank.
 PAPER_TABLE1 = pd.DataFrame(
@@ -21,6 +21,7 @@ PAPER_TABLE1 = pd.DataFrame(
     index=pd.Index([setting_name(setting) for setting in TABLE1], name="setting"),
     columns=pd.Index(MODELS, name="model"),
 )
+DASH = "–"  # stands for a missing value wherever readers see one
 GROUP = ["depth", "n_equations"]
 
 
@@ -35,8 +36,7 @@ def choose_beta(runs: Sequence[Run], tie: float) -> Run:
 
 def labels(run: Run) -> dict[str, object]:
     config = run.config
-    setting = setting_name(config.data.setting)
-    return {"setting": setting, "model": model_name(config), "seed": config.seed}
+    return {"setting": data_name(config), "model": model_name(config), "seed": config.seed}
 
 
 def predictions(runs: Sequence[Run], split: str) -> pd.DataFrame:
@@ -113,6 +113,11 @@ def listed(items: Iterable[object]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def span(values: pd.Series) -> str:
+    """Such as "0.35–0.44", or one number if both ends round alike."""
+    return "–".join(dict.fromkeys(f"{x:.2f}" for x in (values.min(), values.max())))
+
+
 def beside_the_paper(scores: pd.DataFrame) -> pd.DataFrame:
     """Table 1 as text: our mean accuracy, ± its standard deviation over seeds, and the paper's."""
     rows = {}
@@ -123,7 +128,7 @@ def beside_the_paper(scores: pd.DataFrame) -> pd.DataFrame:
             row[model.title()] = f"{accuracy.mean():.3f}{spread}"
         for model in runs.model.unique():
             theirs = PAPER_TABLE1[model].get(setting)
-            row[f"{model.title()} (paper)"] = "n/a" if pd.isna(theirs) else f"{theirs:.4g}"
+            row[f"{model.title()} (paper)"] = DASH if pd.isna(theirs) else f"{theirs:.4g}"
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("Depth 1/2/3").reset_index()
 
 

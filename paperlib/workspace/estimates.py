@@ -11,17 +11,23 @@ from statistics import fmean
 
 import torch
 
-from paperlib import data, devices, modular
+from paperlib import data, devices, positions
 from paperlib.batches import Examples
-from paperlib.config import RunConfig
+from paperlib.config import DataConfig, RunConfig
 from paperlib.models import build_model
+from paperlib.tasks import modular
 from paperlib.training import Trainer
 
 OVERHEAD = 6  # seconds a run spends on its data and on scoring
 
 
+def runs_to_cap(config: RunConfig) -> bool:
+    """Whether the estimates assume so. Only runs with Muon are known to stop well before it."""
+    return config.recipe.optimiser != "muon"
+
+
 def typical_steps(config: RunConfig) -> float:
-    """Typical of the `laptop` recipe. Any other recipe is expected to run to its cap."""
+    """The updates that a run is expected to take."""
     recipe, setting = config.recipe, config.data.setting
     steps = float(recipe.max_steps)
     if recipe.max_epochs:
@@ -29,7 +35,7 @@ def typical_steps(config: RunConfig) -> float:
         steps = min(steps, recipe.max_epochs * 0.72 * size / recipe.batch_size)
     if config.data.modulus:
         steps = min(steps, 1200 if config.model.kind == "vanilla" else 400)
-    elif recipe.optimiser == "muon":
+    elif not runs_to_cap(config):
         usual = 350 if not setting or not any(setting[1:]) else 1700 if setting[2] else 750
         steps = min(steps, usual)
     return steps + max(recipe.min_decay, recipe.decay_share * steps)
@@ -39,7 +45,9 @@ def work(config: RunConfig) -> float:
     """A run's cost in arbitrary units: steps × characters × passes, more for unshared layers."""
     length = 38 if config.data.mixed else 27 if config.data.setting else 14
     if config.data.modulus:  # an equation costs two characters as one position, and otherwise six
-        length = (1 + sum(config.data.chains)) * (2 if config.model.positions == "equations" else 6)
+        length = (1 + sum(config.data.chains)) * (
+            2 if positions.of(config.model).per_equation else 6
+        )
     passes = fmean(config.recipe.loops or [config.model.steps])
     characters = config.recipe.batch_size * length * passes
     return typical_steps(config) * characters * (1.3 if config.model.kind == "vanilla" else 1)
@@ -59,20 +67,32 @@ def project(configs: Sequence[RunConfig], slots: Sequence[str]) -> float:
 
 
 def _seconds_per_unit(config: RunConfig, device: torch.device) -> float:
+    if not config.data.modulus:  # as `time_updates` times it
+        config = replace(config, data=DataConfig((0, 1, 0)))
+    return min(time_updates(config, device)) * typical_steps(config) / work(config)
+
+
+def time_updates(
+    config: RunConfig,
+    device: torch.device,
+    n_equations: int = 3,
+    count: int = 6,
+    seconds: float = 1,
+) -> list[float]:
+    """The seconds of up to `count` updates on one thread: two, and more within `seconds`."""
     model, size = build_model(config.model).to(device), config.recipe.batch_size
     if config.data.modulus:
         problems = [modular.draw(random.Random(i), 1, config.data) for i in range(size)]
     else:
-        config = replace(config, data=replace(config.data, setting=(0, 1, 0), mixed=False))
-        problems = data.make_chains(size, depth=2, n_equations=3)
+        problems = data.make_chains(size, depth=2, n_equations=n_equations)
     examples = Examples(problems, config.model, device)
     trainer, threads = Trainer(model, config.recipe), torch.get_num_threads()
     torch.set_num_threads(1)
     times: list[float] = []
-    while len(times) < 2 or (len(times) < 6 and sum(times) < 1):
+    while len(times) < 2 or (len(times) < count and sum(times) < seconds):
         start = time.perf_counter()
         trainer.step(examples.source, examples.answers)
         trainer.loss_sum.item()
         times.append(time.perf_counter() - start)
     torch.set_num_threads(threads)
-    return min(times) * typical_steps(config) / work(config)
+    return times

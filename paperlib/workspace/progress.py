@@ -11,13 +11,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from paperlib import files, store
-from paperlib.config import RunConfig, setting_name
-from paperlib.estimates import typical_steps, work
+from paperlib import console, files
+from paperlib.config import RunConfig
 from paperlib.training import History
+from paperlib.workspace import store
+from paperlib.workspace.estimates import typical_steps, work
 
 PROGRESS = "progress.json"
 LOG_SECONDS = 60
+SETTLING_SECONDS = 20  # of training, before the time left is estimated
 
 
 def post(scratch: Path, history: History) -> None:
@@ -28,7 +30,7 @@ def post(scratch: Path, history: History) -> None:
 
 
 def label(config: RunConfig) -> str:
-    return f"{store.model_name(config)} {setting_name(config.data.setting)} seed {config.seed}"
+    return f"{store.model_name(config)} {store.data_name(config)} seed {config.seed}"
 
 
 def duration(seconds: float) -> str:
@@ -41,10 +43,15 @@ class Progress:
     def __init__(self, configs: list[RunConfig]) -> None:
         self.left = {config: work(config) for config in configs}
         self.count, self.total = len(configs), sum(self.left.values())
-        self.start = self.logged = time.monotonic()
-        self.live = sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")
+        self.logged = time.monotonic()
+        self.first: tuple[float, float] | None = None  # the time and share of the first report
+        self.live = sys.stderr.isatty() or console.in_notebook()
         self.bar = tqdm(
-            total=1.0, bar_format="|{bar:12}| {desc}", disable=not self.live, dynamic_ncols=True
+            total=1.0,
+            bar_format="|{bar:12}| {desc}",
+            disable=not self.live,
+            dynamic_ncols=True,
+            file=console.stream(),
         )
 
     def finished(self, config: RunConfig, outcome: store.Run | str) -> None:
@@ -52,10 +59,10 @@ class Progress:
         if isinstance(outcome, store.Run):
             outcome = (
                 f"validation accuracy {outcome.accuracy('validation'):.3f} after "
-                f"{outcome.record['steps']:,} steps, {duration(outcome.record['seconds'])}"
+                f"{outcome.record['steps']:,} updates, {duration(outcome.record['seconds'])}"
             )
         done = self.count - len(self.left)
-        self.bar.write(f"[{done}/{self.count}] {label(config)}: {outcome}", file=sys.stderr)
+        self.bar.write(f"[{done}/{self.count}] {label(config)}: {outcome}", file=console.stream())
 
     def update(self, running: Mapping[RunConfig, Path]) -> None:
         now = []
@@ -69,8 +76,12 @@ class Progress:
                 now.append(f"{label(config)} at accuracy {state['accuracy']:.2f}")
         share, clock = 1 - sum(self.left.values()) / self.total, time.monotonic()
         text = f"{self.count - len(self.left)}/{self.count} runs"
-        if 0.01 < share < 1:
-            text += f", about {duration((clock - self.start) * (1 - share) / share)} left"
+        if not self.first and now:  # starting workers and resuming say nothing about the pace
+            self.first = clock, share
+        if self.first and share < 1:
+            seconds, gained = clock - self.first[0], share - self.first[1]
+            if seconds >= SETTLING_SECONDS and gained > 0:
+                text += f", about {duration(seconds * (1 - share) / gained)} left"
         text = "; ".join([text, *now[:4]])
         self.bar.n = min(max(share, 0), 1)
         if self.live:

@@ -13,12 +13,13 @@ from typing import Any
 
 import pandas as pd
 import safetensors.torch
+from torch import nn
 
-from paperlib import locations
-from paperlib.config import DataConfig, ModelConfig, Recipe, RunConfig
-from paperlib.experiments import SHIPPED
+from paperlib import released, tasks
+from paperlib.config import OWN, DataConfig, ModelConfig, Recipe, RunConfig, setting_name
 from paperlib.files import reading
 from paperlib.models import Transformer, build_model
+from paperlib.workspace import locations
 
 FORMAT = 1  # of the files; raise it with a migration
 REVISION = 1  # of the computation; raise it when the same config would train other weights
@@ -48,36 +49,63 @@ def _changed(part: Any) -> dict[str, Any]:
 
 
 def model_name(config: RunConfig) -> str:
-    """Such as "loop". "-general" marks every kind of dummy, and "-modular" a modulus."""
-    data = config.data
-    return config.model.kind + "-general" * data.mixed + "-modular" * bool(data.modulus)
+    """Such as "loop" or "ponder-modular"."""
+    return (config.model.cls.partition("-")[0] or config.model.kind) + tasks.of(config.data).suffix
+
+
+def data_name(config: RunConfig) -> str:
+    """Such as "1K/5K/0" or "sums"."""
+    return setting_name(config.data.setting) if config.data.setting else config.data.task_name
 
 
 def name(config: RunConfig) -> str:
     """The run's folder, such as `loop-1000-5000-0-seed0-1a2b3c4d5e`."""
-    data = "-".join(map(str, config.data.setting or ["sums"]))
+    data = "-".join(map(str, config.data.setting or [config.data.task_name]))
     return f"{model_name(config)}-{data}-seed{config.seed}-{key(config)}"
 
 
-def config_from(stored: dict[str, Any]) -> RunConfig:
-    def part(name: str) -> dict[str, Any]:  # JSON has no tuples
-        return {k: tuple(v) if isinstance(v, list) else v for k, v in stored[name].items()}
+def with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no tuples."""
+    return {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
 
+
+def config_from(stored: dict[str, Any]) -> RunConfig:
     return RunConfig(
-        ModelConfig(**part("model")),
-        DataConfig(**part("data")),
-        Recipe(**part("recipe")),
+        ModelConfig(**with_tuples(stored["model"])),
+        DataConfig(**with_tuples(stored["data"])),
+        Recipe(**with_tuples(stored["recipe"])),
         stored["seed"],
         config_from(stored["parent"]) if stored["parent"] else None,
     )
 
 
-def pack(record: dict[str, Any], predictions: pd.DataFrame, model: Transformer) -> dict[str, bytes]:
+def weights_of(model: nn.Module, metadata: dict[str, str] | None = None) -> bytes:
+    """In safetensors, which wants each tensor in memory of its own."""
+    tensors = {name: x.cpu().contiguous().clone() for name, x in model.state_dict().items()}
+    return safetensors.torch.save(tensors, metadata)
+
+
+def rebuilt(config: ModelConfig, weights: bytes, cls: type[nn.Module] | None = None) -> Any:
+    """A model with stored weights, on the CPU and in evaluation mode. No stored code is run."""
+    if cls is None and config.cls and config.cls not in OWN:
+        name = config.cls.partition("-")[0]
+        raise ValueError(f"these are the weights of your own class; load them with cls={name}")
+    model, tensors = build_model(config, cls=cls), safetensors.torch.load(weights)
+    types = {x.dtype for x in tensors.values() if x.is_floating_point()}
+    try:
+        (model.to(types.pop()) if len(types) == 1 else model).load_state_dict(tensors)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[1].strip()
+        raise ValueError(f"the weights do not fit {type(model).__name__}: {cause}") from None
+    return model.eval()
+
+
+def pack(record: dict[str, Any], predictions: pd.DataFrame, model: nn.Module) -> dict[str, bytes]:
     """A finished run's files, by name."""
     table = predictions.to_csv(index=False, lineterminator="\n")
     files = {
         PREDICTIONS: gzip.compress(table.encode(), mtime=0),
-        WEIGHTS: safetensors.torch.save({k: x.cpu() for k, x in model.state_dict().items()}),
+        WEIGHTS: weights_of(model),
     }
     digests = {file: hashlib.sha256(content).hexdigest() for file, content in files.items()}
     record = {"format": FORMAT, **record, "sha256": digests}
@@ -106,6 +134,8 @@ class Run:
                 )
             if missing := _RECORD_FIELDS - set(record):
                 raise ValueError(f"it lacks {', '.join(sorted(missing))}")
+            if not isinstance(record["accuracy"].get("validation"), int | float):
+                raise ValueError("it lacks the validation accuracy")
             run = cls(folder, config_from(record["config"]), record)
             if expected and run.config != expected:
                 raise ValueError("it is the record of another run")
@@ -151,18 +181,22 @@ class Run:
     def predictions(self) -> pd.DataFrame:
         """A row for each problem scored; `split` is validation, test or fresh."""
         content = io.BytesIO(self.read(PREDICTIONS))
-        return pd.read_csv(content, compression="gzip", dtype={"prediction": "Int64"})
+        if not self.config.data.source:
+            return pd.read_csv(content, compression="gzip", dtype={"prediction": "Int64"})
+        text = dict.fromkeys(("problem", "prediction", "answer", "group"), "string")
+        return pd.read_csv(
+            content, compression="gzip", dtype=text, keep_default_na=False, na_values=[""]
+        )
 
-    def model(self) -> Transformer:
+    def model(self, cls: type[nn.Module] | None = None) -> Transformer:
         """The trained model, on the CPU and in evaluation mode."""
         if not self.has_weights:
             raise ValueError(
                 f"{self.folder} has no {WEIGHTS}; `paperlib run` trains a copy that has"
             )
-        model = build_model(self.config.model)
-        model.load_state_dict(safetensors.torch.load(self.read(WEIGHTS)))
+        model = rebuilt(self.config.model, self.read(WEIGHTS), cls)
         model.trained_on = self.config.data
-        return model.eval()
+        return model
 
 
 def find(config: RunConfig, results: Path) -> Run | None:
@@ -176,16 +210,4 @@ def stored(results: Path) -> list[Run]:
     return [Run.open(record.parent) for record in sorted(results.glob(f"[!.]*/{RECORD}"))]
 
 
-def load(model: str | Path) -> Transformer:
-    """A shipped model, named as in `experiments.SHIPPED`, or the model in a run's folder."""
-    if isinstance(model, str) and (wanted := model.strip().lower().replace("_", "-")) in SHIPPED:
-        for weights in (locations.published() / "results").glob(f"*/{WEIGHTS}"):
-            if model_name((run := Run.open(weights.parent)).config) == wanted:
-                return run.model()
-        raise ValueError(f"the weights of {wanted} are missing from this copy of paperlib")
-    if not isinstance(model, str | Path) or not Path(model).expanduser().is_dir():
-        names = ", ".join(SHIPPED)
-        raise ValueError(
-            f"unknown model {str(model)!r}; choose from {names}, or give a run's folder"
-        )
-    return Run.open(Path(model).expanduser()).model()
+released.forward(__name__)

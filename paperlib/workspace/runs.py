@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import pickle
 import platform
 import subprocess
 import threading
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import safetensors.torch
 import torch
 
-from paperlib import data, devices, evaluation, locations, store
-from paperlib.config import RunConfig
+from paperlib import __version__, devices, evaluation, tasks
+from paperlib.config import OWN, RunConfig
 from paperlib.models import build_model
-from paperlib.progress import post
-from paperlib.training import CURVE_COLUMNS, train
+from paperlib.training import train
+from paperlib.workspace import locations, store
+from paperlib.workspace.progress import post
 
 CHECKPOINT = "checkpoint.pt"
 
@@ -27,15 +29,21 @@ _one_at_a_time = threading.Lock()  # PyTorch's random state is shared by a proce
 
 
 def execute(
-    config: RunConfig, parent_weights: bytes | None, device: str, scratch: Path | None = None
+    config: RunConfig,
+    parent_weights: bytes | None,
+    device: str,
+    scratch: Path | None = None,
+    own_parts: bytes | None = None,
 ) -> dict[str, bytes]:
     """Train and score one run, on one thread. It touches no disk unless given a `scratch` folder,
-    where it keeps a checkpoint to resume from and posts its progress."""
+    where it keeps a checkpoint to resume from and posts its progress. `own_parts` is what
+    `own.packed` gives."""
     with _one_at_a_time:
         prepare_process()
+        OWN.update(pickle.loads(own_parts) if own_parts else {})
         commit = _commit()
         target = devices.resolve(device)
-        dataset = data.build(config.data, config.seed)
+        dataset = tasks.build(config.data, config.seed)
         model = build_model(config.model, config.seed)
         if parent_weights:
             model.load_state_dict(safetensors.torch.load(parent_weights))
@@ -51,7 +59,7 @@ def execute(
         splits = {
             "validation": list(dataset.validation),
             "test": list(dataset.test),
-            "fresh": data.fresh_problems(config.data, config.seed),
+            "fresh": tasks.fresh_problems(config.data, config.seed),
         }
         tables = {
             split: evaluation.score(model, problems)
@@ -62,8 +70,12 @@ def execute(
         "key": store.key(config),
         "config": asdict(config),
         "data_digest": dataset.digest(),
-        "versions": {"python": platform.python_version()}
-        | {package: version(package) for package in ("paperlib", "torch", "numpy")},
+        "versions": {
+            "python": platform.python_version(),
+            "paperlib": __version__,
+            "torch": str(torch.__version__),
+            "numpy": np.__version__,
+        },
         "commit": commit,
         "device": torch.cuda.get_device_name(target) if target.type == "cuda" else "cpu",
         "seconds": round(history.seconds, 2),
@@ -71,7 +83,7 @@ def execute(
         "stopped": history.stopped,
         "held": history.held,
         "accuracy": {split: float(table.correct.mean()) for split, table in tables.items()},
-        "curve": {"columns": CURVE_COLUMNS, "rows": history.rows},
+        "curve": {"columns": history.columns, "rows": history.rows},
     }
     predictions = pd.concat(tables, names=["split"]).reset_index("split")
     return store.pack(record, predictions, model)

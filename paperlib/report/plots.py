@@ -14,8 +14,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import FancyBboxPatch
 from matplotlib.ticker import MaxNLocator
 
-from paperlib.analysis import PAPER_TABLE1
 from paperlib.config import MODELS
+from paperlib.report.analysis import PAPER_TABLE1
 
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9")  # Okabe and Ito
 COLOURS = dict(zip((*MODELS, "ponder-general", "ponder-modular"), PALETTE, strict=False))

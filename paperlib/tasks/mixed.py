@@ -6,7 +6,9 @@ import random
 from collections.abc import Sequence
 
 from paperlib.config import VARIABLES, DataConfig, check, check_choice
+from paperlib.data import Dataset
 from paperlib.problems import Equation, Operand, Problem
+from paperlib.tasks.chains import Chains, why_not_chains
 
 KINDS = {
     "chain": "continue the chain past the asked variable, as in the paper",
@@ -21,6 +23,9 @@ MIX = {"chain": 2, "branch": 1, "constant": 1, "second_chain": 3, ANY: 2}  # mor
 INDEPENDENT = {"uniform": 0.75, "one digit": 0.1, "any length": 0.15}
 ALIKE = {"equal": 0.2, "two values": 0.3, "close": 0.35, "round": 0.15}
 STYLES = (*INDEPENDENT, *ALIKE)
+
+MIXED_SHARE = 0.025  # for validation, and for the test: the sets are large, and scoring takes time
+GENERAL_DATA = DataConfig((6000, 28000, 34000, 36000), mixed=True, max_equations=5, alike=0.3)
 
 
 def draw(rng: random.Random, kind: str, depth: int, constants: Sequence[int]) -> Problem:
@@ -77,3 +82,26 @@ def draw_mixed(rng: random.Random, depth: int, n_equations: int, config: DataCon
     (style,) = rng.choices(list(styles), list(styles.values()))
     constants = draw_numbers(rng, style, n_equations, config.max_constant)
     return draw(rng, rng.choices(list(MIX), list(MIX.values()))[0], depth, constants)
+
+
+def make_mixed(config: DataConfig, seed: int = 0) -> Dataset:
+    """`config.setting` draws of each depth, with every kind of dummy. Duplicates are dropped."""
+    rng, problems = random.Random(f"mixed {seed}"), []
+    for depth, count in enumerate(config.setting or (), start=1):
+        sizes = range(depth, config.max_equations + 1)
+        for size in rng.choices(sizes, [n - depth + 1 for n in sizes], k=count):  # many dummies
+            problems.append(draw_mixed(rng, depth, size, config))
+    return Dataset.split(problems, seed, MIXED_SHARE, MIXED_SHARE)
+
+
+class Mixed(Chains):
+    suffix = "-general"
+    settings = (*Chains.settings, "mixed", "max_equations", "alike")
+
+    def build(self, config: DataConfig, seed: int) -> Dataset:
+        return make_mixed(config, seed)
+
+    def why_another_shape(self, problem: Problem, config: DataConfig) -> str | None:
+        if not problem.equations:
+            return super().why_another_shape(problem, config)
+        return why_not_chains(problem, config, config.max_equations, chains=None)

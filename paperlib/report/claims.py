@@ -1,4 +1,4 @@
-"""The verdict on each of the paper's claims. The rules and their margins are here."""
+"""The rules for a verdict, and the verdicts on C1–C5. The studies judge C6, H1 and H2."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from itertools import combinations
 
 import pandas as pd
 
-from paperlib import effects
-from paperlib.analysis import GROUP, listed
+from paperlib import released
 from paperlib.config import MODELS
-from paperlib.effects import Interval
+from paperlib.report import effects
+from paperlib.report.analysis import GROUP, listed
+from paperlib.report.effects import Interval
 
 HOLDS, FAILS, INCONCLUSIVE, NOT_RUN = "holds", "does not hold", "inconclusive", "not run"
 
@@ -18,10 +19,8 @@ ACCURACY_MARGIN = 0.02  # "no difference" needs an interval inside ± this ...
 STEP_MARGIN = 0.25  # ... or this many steps for each added level, dummy or link
 LEARNT = 0.95  # accuracy
 MIN_SEEDS = 5  # for "learnt", which takes four seeds in five
+MIN_RUNS = 3  # or, with fewer seeds, all of at least this many runs
 CEILING = 0.5  # share of a group that halts at step N
-SHARE_MARGIN = 0.1  # "no difference" in a probe's accuracy, or in answers found after a swap
-# Each test's control, a value known to be there, and the share of it that the test must find.
-MUST_SUCCEED = {"probe": ("asked", 0.5), "swap": ("bare constant", 0.25)}
 
 Judged = tuple[str, str]  # a verdict and our evidence
 
@@ -53,11 +52,13 @@ CLAIMS = {
 }
 
 
-def table(judged: dict[str, Judged]) -> pd.DataFrame:
+def table(
+    judged: dict[str, Judged], why_not_run: str = "Its study is not in this workspace."
+) -> pd.DataFrame:
     """A row for each claim: claim, verdict, statement, paper, ours."""
     rows = []
     for claim, (statement, theirs) in CLAIMS.items():
-        verdict, ours = judged.get(claim, (NOT_RUN, "Its study is not in this workspace."))
+        verdict, ours = judged.get(claim, (NOT_RUN, why_not_run))
         rows.append((claim, verdict, statement, theirs, ours))
     return pd.DataFrame(rows, columns=["claim", "verdict", "statement", "paper", "ours"])
 
@@ -91,10 +92,16 @@ def rises(difference: Interval, margin: float) -> str:
 
 def learnt(accuracies: pd.Series) -> bool | None:
     """True on at least four seeds in five, False on at most one, and otherwise None."""
-    passed, seeds = int((accuracies >= LEARNT).sum()), len(accuracies)
-    if seeds < MIN_SEEDS or seeds < 5 * passed < 4 * seeds:
+    share = (accuracies >= LEARNT).mean()
+    if len(accuracies) < MIN_SEEDS or 1 / 5 < share < 4 / 5:
         return None
-    return 5 * passed >= 4 * seeds
+    return bool(share >= 4 / 5)
+
+
+def learnt_by_all(accuracies: pd.Series) -> bool | None:
+    """For a recipe with too few seeds, over all its runs: True if all reach it, False if none."""
+    passed = accuracies >= LEARNT
+    return bool(passed.all()) if len(passed) >= MIN_RUNS and passed.nunique() == 1 else None
 
 
 def halting_verdict(slope: Interval, groups: pd.DataFrame, claim_is_rise: bool) -> Judged:
@@ -144,28 +151,30 @@ def by_depth(test: pd.DataFrame, setting: str, depth: int) -> pd.DataFrame:
     return rows.groupby(["seed", "model"], sort=False).correct.mean().unstack(sort=False)
 
 
-def _expect(accuracies: pd.DataFrame, is_learnt: bool) -> list[str]:
+def _expect(accuracies: pd.DataFrame, is_learnt: bool, pooled: bool) -> list[str]:
     verdicts = {is_learnt: HOLDS, not is_learnt: FAILS, None: INCONCLUSIVE}
+    if pooled:
+        return [verdicts[learnt_by_all(accuracies.stack().dropna())]]
     return [verdicts[learnt(accuracies[model])] for model in accuracies]
 
 
 def _tally(accuracies: pd.DataFrame) -> str:
     passed = int((accuracies >= LEARNT).to_numpy().sum())
-    return f"{passed} of {accuracies.size} runs (lowest {accuracies.min(axis=None):.3f})"
+    return f"{passed} of {accuracies.count().sum()} runs (lowest {accuracies.min(axis=None):.3f})"
 
 
-def c2(test: pd.DataFrame) -> Judged:
+def c2(test: pd.DataFrame, pooled: bool = False) -> Judged:
     few, many = by_depth(test, "1K/5K/0", 2), by_depth(test, "1K/15K/0", 2)
     ours = f"Depth 2 reaches {LEARNT} in {_tally(few)} with 5K, and in {_tally(many)} with 15K."
-    return all_of(_expect(few, False) + _expect(many, True)), ours
+    return all_of(_expect(few, False, pooled) + _expect(many, True, pooled)), ours
 
 
-def c3(test: pd.DataFrame) -> Judged:
+def c3(test: pd.DataFrame, pooled: bool = False) -> Judged:
     premise, deep = (by_depth(test, "1K/15K/5K", depth) for depth in (2, 3))
     ours = f"On 1K/15K/5K, depth 3 reaches {LEARNT} in {_tally(deep)}."
-    if all_of(_expect(premise, True)) != HOLDS:
+    if all_of(_expect(premise, True, pooled)) != HOLDS:
         return INCONCLUSIVE, f"{ours} Depth 2 does in {_tally(premise)}."
-    return all_of(_expect(deep, True)), ours
+    return all_of(_expect(deep, True, pooled)), ours
 
 
 def describe_halting(scored: pd.DataFrame, by: str, n_steps: int) -> str:
@@ -216,74 +225,4 @@ def of_the_paper(test: pd.DataFrame, fresh: pd.DataFrame) -> dict[str, Judged]:
     return {"C1": c1(test), "C2": c2(test), "C3": c3(test), "C4": c4(fresh), "C5": c5(fresh)}
 
 
-def c6(link: Interval, short: Interval, groups: pd.DataFrame) -> Judged:
-    """`link` is the effect of a longer chain among equally many, equally long dummies, and
-    `short` the same within the paper's sizes."""
-    verdict, why = halting_verdict(link, groups, claim_is_rise=True)
-    return verdict, (
-        f"ponder-general: {link} steps per link, at equal input length; "
-        f"{short} within the paper's four equations.{why}"
-    )
-
-
-def h1_parts(probes: pd.DataFrame, swaps: pd.DataFrame) -> pd.DataFrame:
-    """For each model and test: is a dummy's value as available as one that is known to be there?
-
-    `probes` has each probe's best step. Position 1 needs no addition, and position 4 is never asked
-    of the paper's Ponder, so positions 2 and 3 count. `swaps` has the step that has the answer.
-    """
-    tests = {
-        "probe": probes[probes.position.isin([2, 3])].rename(columns={"accuracy": "share"}),
-        "swap": swaps[swaps.more_steps == 0].rename(columns={"right": "share"}),
-    }
-    rows = []
-    for test, scores in tests.items():
-        case, least = MUST_SUCCEED[test]
-        for model, runs in scores.groupby("model", sort=False):
-            means = runs.groupby(["seed", "case"]).share.mean().unstack()
-            gap = effects.interval(means[case] - means.dummy)
-            verdict = HOLDS if gap.high < SHARE_MARGIN else FAILS if gap.low > 0 else INCONCLUSIVE
-            if means[case].min() < least:
-                verdict = INCONCLUSIVE
-            rows.append((model, test, means[case].mean(), means.dummy.mean(), *gap, verdict))
-    columns = ["model", "test", "control", "dummy", *Interval._fields, "verdict"]
-    return pd.DataFrame(rows, columns=columns).sort_values(
-        "model", kind="stable", ignore_index=True
-    )
-
-
-def h1_verdicts(parts: pd.DataFrame) -> pd.Series:
-    """For each model, what its two tests agree on."""
-    by_model = parts.groupby("model").verdict
-    return by_model.first().where(by_model.nunique() == 1, INCONCLUSIVE)
-
-
-def h1(parts: pd.DataFrame) -> Judged:
-    """The paper's hypothesis is about its own Ponder; the general model's verdict stands beside."""
-    verdicts, sentences = h1_verdicts(parts), []
-    for model, tests in parts.groupby("model"):
-        probe, swap = (tests.set_index("test").loc[name] for name in ("probe", "swap"))
-        sentences.append(
-            f"{model}: {verdicts[model]}. A probe reads {probe.dummy:.0%} of dummies against its "
-            f"control's {probe.control:.0%} ({probe.verdict}), and a swap finds {swap.dummy:.0%} "
-            f"against {swap.control:.0%} ({swap.verdict})."
-        )
-    return verdicts["ponder"], " ".join(sentences)
-
-
-def h2_steps(slope: Interval, groups: pd.DataFrame) -> Judged:
-    """Whether Ponder takes more steps on the harder of `groups`."""
-    verdict, why = halting_verdict(slope, groups, claim_is_rise=True)
-    return verdict, f"{slope}.{why}"
-
-
-def h2_lead(lead: Interval) -> Judged:
-    """Whether Ponder is more accurate than another model."""
-    return rises(lead, ACCURACY_MARGIN), f"{lead:+z.3f}."
-
-
-def h2(parts: pd.DataFrame) -> Judged:
-    """`parts` has a row for each thing that H2 needs: part, verdict, evidence."""
-    return all_of(parts.verdict), " ".join(
-        parts.part + ": " + parts.verdict + ", " + parts.evidence
-    )
+released.forward(__name__)

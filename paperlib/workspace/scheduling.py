@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import multiprocessing
 import shutil
 import time
 from collections.abc import Iterable, Sequence
@@ -13,12 +12,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from paperlib import devices, executors, files, runs, store
+from paperlib import console, devices, files, tasks
 from paperlib.config import RunConfig
-from paperlib.estimates import work
-from paperlib.progress import Progress, label
-
-_GUARD = 'a script must train under `if __name__ == "__main__":`'
+from paperlib.workspace import executors, own, runs, store
+from paperlib.workspace.estimates import work
+from paperlib.workspace.progress import Progress, label
 
 
 class RunsFailed(RuntimeError):
@@ -47,15 +45,18 @@ def obtain(
     scheduler: str | None = None,
 ) -> list[store.Run]:
     """The finished run of each config, from `results` or trained and stored there."""
-    if getattr(multiprocessing.current_process(), "_inheriting", False):
-        raise RuntimeError(f"a worker is running the script again: {_GUARD}")
     if todo := pending(configs, results):
+        for config in todo:
+            tasks.check(config.data)
         slots = [device] * len(todo) if scheduler else devices.slots(device, workers)[: len(todo)]
         queue = _Queue(todo, results, slots, remote=bool(scheduler))
         # With several GPUs each run gets a new process, or every process would hold memory on all.
         reuse = len(set(slots)) == 1
         pool = executors.cluster(scheduler) if scheduler else executors.local(len(slots), reuse)
-        with queue.locks, pool as executor:  # the workers end before their locks are released
+        where = f"the workers of {scheduler}" if scheduler else devices.describe(*slots)
+        print(f"Training on {where}", file=console.stream(), flush=True)
+        # The workers end before their locks are released.
+        with console.resumable(), queue.locks, pool as executor:
             queue.drain(executor)
     return [store.Run.open(results / store.name(config), config) for config in configs]
 
@@ -89,8 +90,7 @@ class _Queue:
                     time.sleep(0.5)
                 self.progress.update({c: self.scratch(c) for c, _, _ in self.running.values()})
         except BrokenExecutor:
-            cause = f"perhaps it ran out of memory; also, {_GUARD}"
-            raise RunsFailed(f"a worker died ({cause}). Run again to resume") from None
+            raise RunsFailed("a worker died, perhaps out of memory. Run again to resume") from None
         finally:
             self.progress.close()
         if self.failed:
@@ -117,7 +117,7 @@ class _Queue:
             return True
         weights = parent.read(store.WEIGHTS) if parent else None
         device, scratch = self.free.pop(), None if self.remote else self.scratch(config)
-        future = executor.submit(runs.execute, config, weights, device, scratch)
+        future = executor.submit(runs.execute, config, weights, device, scratch, own.packed(config))
         self.running[future] = config, device, lock
         return True
 

@@ -1,4 +1,4 @@
-"""What a model can score without looking up any variable, and whether it answers that way."""
+"""What a model can score without following a chain, and whether it answers that way."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from paperlib import data
-from paperlib.analysis import GROUP, labels
+from paperlib import data, tasks
 from paperlib.problems import Problem, parse
-from paperlib.store import Run
+from paperlib.report.analysis import GROUP, labels
+from paperlib.workspace.store import Run
 
 NEAR = 10  # an answer this close to a rule's may be that rule with a slip in the addition
 
@@ -28,12 +28,26 @@ def constant_plus_another(problem: Problem) -> list[int]:
     return [bare + c for e in problem.equations if e.inputs for c in e.constants] or [bare]
 
 
+def one_lookup(problem: Problem) -> list[int]:
+    """Follows no chain, yet is always right on the paper's data: only the asked variable's own
+    equation is looked up. A dummy that it would wrongly add needs a fifth equation."""
+    (asked,), (bare,) = problem.question, (e for e in problem.equations if not e.inputs)
+    (own,) = (e for e in problem.equations if e.name == asked)
+    if own is bare:
+        return bare.constants
+    if bare.name in own.inputs:
+        return [sum(bare.constants + own.constants)]
+    return [sum(c for e in problem.equations if asked not in e.inputs for c in e.constants)]
+
+
 # Each gives its guesses for a chain, all equally likely.
 RULES: dict[str, Callable[[Problem], list[int]]] = {
     "bare constant": bare_constant,
     "sum of all": sum_of_all,
     "constant + another": constant_plus_another,
 }
+PERFECT = "one look-up"
+ALL_RULES = RULES | {PERFECT: one_lookup}
 
 
 def expected_accuracy(rule: Callable[[Problem], list[int]], problems: Sequence[Problem]) -> float:
@@ -52,9 +66,9 @@ def beside_table1(runs: Sequence[Run]) -> pd.DataFrame:
     """A row for each run: its test accuracy, the same without twins, and each rule's."""
     rows = []
     for (config, seed), sharing in _by_data(runs).items():
-        dataset = data.build(config, seed)
+        dataset = tasks.build(config, seed)
         repeated = set(map(str, twins(dataset)))
-        rules = {name: expected_accuracy(rule, dataset.test) for name, rule in RULES.items()}
+        rules = {name: expected_accuracy(rule, dataset.test) for name, rule in ALL_RULES.items()}
         for run in sharing:
             test = run.predictions.query("split == 'test'")
             is_twin = test.problem.isin(repeated)

@@ -13,9 +13,10 @@ import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 
-from paperlib import files, locations
+from paperlib import files, released
+from paperlib.workspace import locations
 
-# The runs that each notebook draws on, as keys of `experiments.CELLS`.
+# The runs that each notebook draws on, as keys of `experiments.PAPER_CELLS`.
 PAPER_NOTEBOOKS: dict[str, list[str]] = {  # a default reproduction
     "00_overview": [],
     "01_dataset": [],
@@ -24,15 +25,6 @@ PAPER_NOTEBOOKS: dict[str, list[str]] = {  # a default reproduction
     "04_figure3": ["figures"],
     "05_figure4": ["figures"],
     "06_claims": ["table1", "figures"],
-}
-STUDY_NOTEBOOKS: dict[str, list[str]] = {
-    "07_controls": ["controls"],
-    "08_dummies": ["additive"],
-    "09_length": ["general"],
-    "10_variables": ["ponders"],
-    "11_budget": ["budget"],
-    "12_playground": [],
-    "13_harder": ["deeper", "larger"],
 }
 
 
@@ -79,7 +71,7 @@ def execute(name: str, parameters: Mapping[str, object], folder: Path) -> Path:
                 _literal(draft),
                 dict(parameters),
                 progress_bar=False,
-                stderr_file=sys.stderr if sys.stderr.isatty() else None,  # the cells' progress
+                stdout_file=sys.stderr if sys.stderr.isatty() else None,  # the cells' progress
                 request_save_on_cell_execute=False,
                 kernel_manager_class=OwnKernel,
                 extra_arguments=["--log-level=ERROR", "--HistoryManager.enabled=False"],
@@ -95,3 +87,6 @@ def execute(name: str, parameters: Mapping[str, object], folder: Path) -> Path:
 def _literal(path: Path) -> str:
     """papermill reads braces in a path as a template."""
     return str(path).replace("{", "{{").replace("}", "}}")
+
+
+released.forward(__name__)

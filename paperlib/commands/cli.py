@@ -1,0 +1,129 @@
+"""The `paperlib` command: its arguments and its exit status."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from paperlib import __version__
+from paperlib.config import MODELS, PRESETS, SHIPPED_MODELS
+from paperlib.files import BadFile
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"paperlib: {message}\n")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="paperlib", description="PonderNet on multi-step arithmetic.")
+    top.add_argument("--version", action="version", version=__version__)
+    commands = top.add_subparsers(dest="command", required=True)
+
+    lab = _Parser(add_help=False)
+    lab.add_argument("--preset", default="laptop", help=f"{', '.join(PRESETS)} (default: laptop)")
+    lab.add_argument("--out", metavar="DIR", help="the workspace (default: out/<preset>)")
+    lab.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
+    lab.add_argument("--workers", type=int, metavar="N", help="runs at once (default: one a core)")
+    lab.add_argument(
+        "--scheduler", metavar="ADDRESS", help="train on this Dask scheduler's workers"
+    )
+
+    text = "train what is missing, then run the notebooks"
+    reproduce = commands.add_parser("reproduce", parents=[lab], help=text, description=text)
+    reproduce.add_argument("--seeds", nargs="+", help="such as 0, 0-4 or 0,2 (default: 0)")
+    reproduce.add_argument(
+        "--only", nargs="+", action="extend", metavar="NOTEBOOK", help="such as 03_table1"
+    )
+    text = "change fields in every run, as in 'width=96 beta=0.03'"
+    reproduce.add_argument("--overrides", metavar="TEXT", help=text)
+    reproduce.add_argument("--dry-run", action="store_true", help="list the runs and their time")
+
+    text = "train one cell of Table 1 beside ours and the paper's, or a sweep of variants"
+    run = commands.add_parser("run", parents=[lab], help=text, description=text)
+    run.add_argument("--model", required=True, help=f"{', '.join(MODELS)}, or several with commas")
+    run.add_argument("--setting", help="problems of depth 1/2/3, as in 1K/5K/0")
+    run.add_argument("--task", metavar="FILE", help="your own: CSV or JSON lines of input, answer")
+    run.add_argument(
+        "--seeds", "--seed", nargs="+", default=0, help="such as 3 or 0-2 (default: 0)"
+    )
+    text = "a field of the model, data or recipe, as in beta=0.1,0.01"
+    run.add_argument("--set", action="append", default=[], metavar="NAME=VALUES", help=text)
+
+    text = "write one split of the paper's data as JSON lines"
+    data = commands.add_parser("data", help=text, description=text)
+    data.add_argument("--setting", required=True, help="problems of depth 1/2/3, as in 1K/15K/5K")
+    data.add_argument("--seed", type=int, default=0, help="default: 0")
+    splits = ("train", "validation", "test")
+    data.add_argument(
+        "--split", type=str.lower, choices=splits, default="test", help="default: test"
+    )
+    data.add_argument("--max-constant", type=int, default=199, metavar="N", help="default: 199")
+
+    text = "score predictions from any model, beside the shortcuts"
+    score = commands.add_parser("score", help=text, description=text)
+    score.add_argument("file", metavar="FILE", help="CSV or JSON lines of input, prediction")
+    score.add_argument("--json", action="store_true", help="print one JSON object")
+
+    text = "answer problems with a trained model"
+    solve = commands.add_parser("solve", help=text, description=text)
+    solve.add_argument("problems", nargs="*", metavar="PROBLEM", help='such as "a=40, b=a+12, b=?"')
+    solve.add_argument("--file", help="UTF-8 text, one problem a line; - is standard input")
+    text = f"{', '.join(SHIPPED_MODELS)} or a run's folder (default: ponder)"
+    solve.add_argument("--model", default="ponder", help=text)
+    solve.add_argument("--json", action="store_true", help="print one JSON object a line")
+    return top
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0 when done, 1 on failure, 2 on wrong input and 130 when interrupted."""
+    top = parser()
+    arguments, extra = top.parse_known_args(argv)
+    if extra and (arguments.command != "solve" or any(x.startswith("-") for x in extra)):
+        top.error(f"unrecognised arguments: {' '.join(extra)}")
+    return exit_status(lambda: _dispatch(arguments, extra))
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    """Run `command`, and give any failure as one line."""
+    try:
+        return command()
+    except KeyboardInterrupt:
+        print("paperlib: interrupted; the same command goes on from here", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # as in `paperlib solve ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (ValueError, OSError, RuntimeError) as error:
+        print(f"paperlib: {error}", file=sys.stderr)
+        return 2 if isinstance(error, ValueError) and not isinstance(error, BadFile) else 1
+
+
+def _dispatch(arguments: argparse.Namespace, extra: list[str]) -> int:
+    """Each command imports only what it needs."""
+    if arguments.command == "solve":
+        from paperlib.commands.solve import solve
+
+        problems = arguments.problems + extra  # they may stand on both sides of an option
+        return solve(problems, arguments.file, arguments.model, arguments.json)
+    if arguments.command in ("data", "score"):
+        from paperlib.commands import exchange
+
+        if arguments.command == "score":
+            exchange.score(arguments.file, arguments.json)
+        else:
+            split = arguments.seed, arguments.split, arguments.max_constant
+            exchange.write_data(arguments.setting, *split)
+        return 0
+    from paperlib.commands import reproduce
+    from paperlib.lab import PARAMETERS, Lab
+
+    lab = Lab(**{name: value for name, value in vars(arguments).items() if name in PARAMETERS})
+    if arguments.command == "run":
+        reproduce.run(lab, arguments.model, arguments.setting, arguments.task, arguments.set)
+    else:
+        reproduce.reproduce(lab, arguments.only, arguments.dry_run)
+    return 0

@@ -1,0 +1,1 @@
+"""Stored runs in; tables, intervals, verdicts and figures out."""

@@ -1,0 +1,53 @@
+"""What a model can be trained on: one module for each task, and the table of them."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from functools import lru_cache
+
+from paperlib.config import DataConfig, check_choice
+from paperlib.data import Dataset
+from paperlib.problems import Problem
+from paperlib.tasks.base import Task
+from paperlib.tasks.chains import Chains, Sums
+from paperlib.tasks.mixed import Mixed
+from paperlib.tasks.modular import Modular
+from paperlib.tasks.text import UsersText
+
+TASKS: dict[str, Task] = {
+    "sums": Sums(),
+    "chains": Chains(),
+    "mixed": Mixed(),
+    "modular": Modular(),
+    "text": UsersText(),
+}
+
+
+def of(config: DataConfig) -> Task:
+    check_choice("task", config.task_name, TASKS)
+    return TASKS[config.task_name]
+
+
+def check(config: DataConfig) -> None:
+    """Raise `ValueError` if `config` has a setting that its task would ignore."""
+    for field in fields(config):
+        is_set = getattr(config, field.name) != field.default
+        if is_set and field.name not in ("task", *of(config).settings):
+            raise ValueError(f"the task {config.task_name!r} has no use for {field.name}")
+
+
+@lru_cache(maxsize=2)
+def build(config: DataConfig, seed: int) -> Dataset:
+    """The data set that a run trains on."""
+    check(config)
+    return of(config).build(config, seed)
+
+
+def fresh_problems(config: DataConfig, seed: int) -> list[Problem]:
+    """More problems to score, in no part of the run's data."""
+    return of(config).fresh(config, seed, build(config, seed)) if config.fresh else []
+
+
+def why_unfamiliar(problem: Problem, config: DataConfig) -> str | None:
+    """How `problem` differs from all that `config` generates, or None if it does not."""
+    return of(config).why_unfamiliar(problem, config)

@@ -1,0 +1,82 @@
+"""Harder problems: several chains that add, subtract and multiply, with a modulus."""
+
+from __future__ import annotations
+
+import math
+import random
+
+from paperlib.config import MODULAR_VARIABLES, DataConfig, check, check_choice
+from paperlib.data import Dataset
+from paperlib.problems import OPERATORS, Equation, Operand, Problem
+from paperlib.tasks.base import Task
+from paperlib.tasks.chains import why_not_chains
+
+MODULUS = 7  # of the shipped model
+MODULAR_SHARE = 0.05  # validation problems of each depth, for each of the commonest depth
+
+
+def draw(
+    rng: random.Random, depth: int, config: DataConfig, operator: str | None = None
+) -> Problem:
+    """Chains of the lengths `config.chains`, shuffled together, and a question at `depth` in one.
+
+    The equations do not depend on the depth. Constants are never 0, so with a prime modulus no
+    link forgets its input. `operator` is used for every link that the answer needs; generators in
+    the same state give the same problem in all else.
+    """
+    check("the modulus", config.modulus, 2)
+    check("the number of equations", sum(config.chains), 1, len(MODULAR_VARIABLES))
+    check("depth", depth, 1, max(config.chains))
+    check_choice("operator", operator or "+", OPERATORS)
+    letters = iter(rng.sample(MODULAR_VARIABLES, sum(config.chains)))
+    chains = [[next(letters) for _ in range(length)] for length in config.chains]
+    needed = rng.choice([chain for chain in chains if len(chain) >= depth])[:depth]
+    constants, symbols, equations = range(1, config.modulus or 0), list(OPERATORS), []
+    for chain in chains:
+        equations.append(Equation(chain[0], (rng.choice(constants),)))
+        for previous, name in zip(chain, chain[1:], strict=False):
+            operands: tuple[Operand, ...] = (previous, rng.choice(constants))
+            order, symbol = rng.choice((1, -1)), rng.choice(symbols)
+            chosen = operator if operator and name in needed else symbol
+            equations.append(Equation(name, operands[::order], chosen))
+    rng.shuffle(equations)
+    return Problem(tuple(equations), (needed[-1],), modulus=config.modulus)
+
+
+def make_modular(config: DataConfig, seed: int = 0) -> Dataset:
+    """`config.setting` training problems of each depth. Validation goes one level deeper, if the
+    chains do, and the test has `config.fresh` problems of every depth. No problem is in two parts.
+    """
+    counts, deepest = config.setting or (), max(config.chains)
+    held = [math.ceil(MODULAR_SHARE * max(counts))] * min(len(counts) + 1, deepest)
+    parts: dict[str, list[Problem]] = {}
+    seen: set[Problem] = set()
+    for part, sizes in {
+        "validation": held,
+        "test": [config.fresh] * deepest,
+        "train": counts,
+    }.items():
+        rng = random.Random(f"modular {seed} {part}")
+        depths = [depth for depth, count in enumerate(sizes, start=1) for _ in range(count)]
+        drawn = dict.fromkeys(draw(rng, depth, config) for depth in depths)
+        parts[part] = [problem for problem in drawn if problem not in seen]
+        seen.update(drawn)
+    return Dataset(**parts)
+
+
+class Modular(Task):
+    suffix = "-modular"
+    settings = ("setting", "fresh", "modulus", "chains")
+
+    def build(self, config: DataConfig, seed: int) -> Dataset:
+        return make_modular(config, seed)
+
+    def why_unfamiliar(self, problem: Problem, config: DataConfig) -> str | None:
+        modulus = config.modulus or 0
+        if problem.modulus != modulus:
+            return f"it knows only mod {modulus}"
+        if not all(0 < x < modulus for x in problem.constants):
+            return f"a number is not from 1 to {modulus - 1}"
+        if not problem.equations:
+            return "it has no equations"
+        return why_not_chains(problem, config, sum(config.chains), len(config.chains))

@@ -1,0 +1,97 @@
+"""A user's own task: inputs and answers as text, with a vocabulary that comes from the data."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import random
+import re
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from paperlib.config import OWN, TEXT_MARKS, DataConfig, RunConfig
+from paperlib.data import TEST_SHARE, VALIDATION_SHARE, Dataset
+from paperlib.problems import Text
+from paperlib.tasks import rows
+from paperlib.tasks.base import Task
+
+MAX_CHARACTERS = {"input": 256, "answer": 32}
+MAX_GROUPS = 100
+SPLITS = {"train": "train", "training": "train", "test": "test"}
+SPLITS |= dict.fromkeys(("validation", "valid", "val", "dev"), "validation")
+# These come from the data, or refer to equations and pretraining, which it does not have.
+FIXED = ("vocabulary", "answer_length", "easy_steps", "easy_repeats", "repeats", "pretraining_")
+
+Record = tuple[str, str, str, str]  # input, answer, group, split
+
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\ud800-\udfff]")
+
+
+def read(source: Any) -> list[Record]:
+    """The distinct examples of a file or DataFrame, or `ValueError` naming the row at fault."""
+    found: dict[str, Record] = {}
+    for place, row in rows.read(source, ("input", "answer")):
+        for column, limit in MAX_CHARACTERS.items():
+            row[column] = row[column].replace("\r\n", "\n")
+            if not 0 < len(row[column]) <= limit:
+                raise ValueError(f"{place}: its {column} must have 1 to {limit} characters")
+            if _CONTROL.search(row[column]):
+                raise ValueError(f"{place}: its {column} has a control character")
+        if "split" in row and row["split"].lower() not in SPLITS:
+            raise ValueError(
+                f"{place}: split must be train, validation or test, not {row['split']!r}"
+            )
+        split = SPLITS[row.get("split", "train").lower()]
+        record = row["input"], row["answer"], row.get("group", ""), split
+        earlier = found.setdefault(row["input"], record)
+        for what, old, new in zip(
+            ("answer", "group", "split"), earlier[1:], record[1:], strict=True
+        ):
+            if old != new:
+                both = f"two different {what}s, {old!r} and {new!r}"
+                raise ValueError(f"{place}: the input {row['input'][:60]!r} has {both}")
+    if (groups := len({group for _, _, group, _ in found.values()})) > MAX_GROUPS:
+        raise ValueError(f"the task has {groups:,} groups; the limit is {MAX_GROUPS}")
+    return list(found.values())
+
+
+def register(source: Any) -> str:
+    """The label in `OWN` of the examples in `source`. It follows their content, not their name."""
+    records = read(source)
+    OWN[label := hashlib.sha256(json.dumps(records).encode()).hexdigest()[:12]] = records
+    return label
+
+
+def trained_on(label: str, run: RunConfig) -> RunConfig:
+    """`run`'s model and recipe, trained from nothing on those examples."""
+    characters = {c for text, answer, _, _ in OWN[label] for c in text + answer}
+    longest = max((len(answer) for _, answer, _, _ in OWN[label]), default=0)
+    vocabulary = TEXT_MARKS + "".join(sorted(characters))
+    model = replace(run.model, vocabulary=vocabulary, answer_length=longest + 1)
+    recipe = replace(run.recipe, easy_steps=0, easy_repeats=1, repeats=1)
+    return RunConfig(model, DataConfig(task="text", source=label), recipe, run.seed)
+
+
+class UsersText(Task):
+    settings = ("source",)
+
+    def build(self, config: DataConfig, seed: int) -> Dataset:
+        """A part that the `split` column does not give is drawn from training, group by group."""
+        parts: dict[str, list[Text]] = {"train": [], "validation": [], "test": []}
+        for text, answer, group, split in OWN[config.source]:
+            parts[split].append(Text(text, answer, group))
+        for name, share in {"test": TEST_SHARE, "validation": VALIDATION_SHARE}.items():
+            if parts[name]:
+                continue
+            groups = defaultdict(list)
+            for example in parts["train"]:
+                groups[example.label].append(example)
+            parts["train"] = []
+            for label, members in sorted(groups.items()):
+                random.Random(f"text {seed} {name} {label}").shuffle(members)
+                parts[name] += members[: round(share * len(members))]
+                parts["train"] += members[round(share * len(members)) :]
+        if empty := [name for name, part in parts.items() if not part]:
+            raise ValueError(f"the task has too few examples: none is left for its {empty[0]} set")
+        return Dataset(**parts)

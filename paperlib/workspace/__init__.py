@@ -1,0 +1,1 @@
+"""Runs on disk: storing one, training one, scheduling many, and using what they trained."""

@@ -1,0 +1,142 @@
+"""A user's own model class: a label that changes when its code does, and its trip to a worker."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import hashlib
+import inspect
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from textwrap import dedent
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from torch import Tensor, nn
+
+from paperlib.config import OWN, RunConfig
+
+_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+def register(cls: type[nn.Module]) -> str:
+    """The label of `cls` in `OWN`: its name, and a digest of all the user's code behind it."""
+    digest = hashlib.sha256(repr(_Reader(cls).describe(cls)).encode()).hexdigest()
+    OWN[label := f"{cls.__name__}-{digest[:12]}"] = cls
+    return label
+
+
+def packed(config: RunConfig) -> bytes | None:
+    """The entries of `OWN` that `config` names. Code goes by value, so a worker needs no file."""
+    if not (labels := [label for label in (config.model.cls, config.data.source) if label]):
+        return None
+    if missing := [label for label in labels if label not in OWN]:
+        raise ValueError(f"this run needs {missing[0]}; give that class or task to paperlib.sweep")
+    reader = _Reader(cls := OWN.get(config.model.cls, object))
+    reader.describe(cls)
+    modules = [sys.modules[name] for name in reader.modules if name in sys.modules]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps({label: OWN[label] for label in labels})
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+class _Reader:
+    """Follows a class to its bases, methods, helpers and constants. Libraries count by name."""
+
+    def __init__(self, cls: type) -> None:
+        self.package = cls.__module__.partition(".")[0]
+        self.modules: set[str] = set()
+        self.seen: dict[int, Any] = {}
+
+    def is_users(self, module: str) -> bool:
+        package = module.partition(".")[0]
+        file = getattr(sys.modules.get(module), "__file__", None) or ""
+        if package in ("paperlib", "torch", *sys.stdlib_module_names):
+            return False
+        if found := package == self.package or not file.startswith(_INSTALLED):
+            self.modules.add(module)
+        return found
+
+    def describe(self, x: Any) -> Any:
+        if isinstance(x, str | bytes | int | float | None):
+            return x
+        if isinstance(x, Tensor | np.ndarray):
+            return str(x.dtype), x.tolist()
+        if isinstance(x, tuple | frozenset | set):
+            parts = [repr(self.describe(item)) for item in x]
+            return parts if isinstance(x, tuple) else sorted(parts)
+        if id(x) in self.seen:
+            return getattr(x, "__name__", "again")
+        self.seen[id(x)] = x
+        if isinstance(x, list | Mapping):
+            return self.describe(tuple(x.items() if isinstance(x, Mapping) else x))
+        if isinstance(x, ModuleType):
+            return self.members(x) if self.is_users(x.__name__) else x.__name__
+        if isinstance(x, type):
+            is_users = self.is_users(x.__module__)
+            return (
+                (x.__name__, self.describe(x.__bases__), self.members(x))
+                if is_users
+                else x.__name__
+            )
+        if isinstance(x, FunctionType):
+            return self.function(x)
+        if isinstance(x, MethodType | staticmethod | classmethod | property):
+            inner = ("__func__", "__self__", "fget", "fset")
+            return self.describe(tuple(getattr(x, name, None) for name in inner))
+        if inspect.isroutine(x):
+            return getattr(x, "__name__", ""), self.describe(getattr(x, "__wrapped__", None))
+        with suppress(TypeError):
+            return self.describe(x.__reduce_ex__(4)[:3] if hasattr(x, "__dict__") else repr(x))
+        return repr(x)
+
+    def members(self, x: type | ModuleType) -> Any:
+        kept = {
+            name: value
+            for name, value in sorted(vars(x).items())
+            if not name.startswith(("__", "_abc"))
+            or (name.endswith("__") and _is_method(name, value))
+        }
+        return self.describe(kept)
+
+    def function(self, f: FunctionType) -> Any:
+        wrapped = self.describe(getattr(f, "__wrapped__", None))
+        if not self.is_users(f.__globals__.get("__name__", "__main__")):
+            return f.__qualname__, wrapped
+        reads = (i for code in _nested(f.__code__) for i in dis.get_instructions(code))
+        names = sorted({i.argval for i in reads if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
+        used = [(name, f.__globals__[name]) for name in names if name in f.__globals__]
+        cells = [cell.cell_contents for cell in f.__closure__ or ()]
+        return self.code(f), self.describe((used, cells, f.__defaults__, f.__kwdefaults__))
+
+    def code(self, f: FunctionType) -> Any:
+        """A notebook cell's source reads alike on every Python. A file may have been edited since
+        it was imported, so there the bytecode counts."""
+        if not Path(f.__code__.co_filename).exists() and f.__name__ != "<lambda>":
+            with suppress(OSError, SyntaxError):
+                return ast.unparse(ast.parse(dedent(inspect.getsource(f.__code__))))
+        return [
+            (code.co_code, code.co_names, code.co_varnames, self.describe(constants))
+            for code in _nested(f.__code__)
+            for constants in [tuple(c for c in code.co_consts if not isinstance(c, CodeType))]
+        ]
+
+
+def _is_method(name: str, value: Any) -> bool:
+    return isinstance(value, FunctionType) and "annotate" not in name
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)

@@ -1,0 +1,178 @@
+"""Using a trained model: saving, loading, and answering with a warning outside what it knows."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from safetensors import safe_open
+from torch import nn
+
+from paperlib import evaluation, files, halting, tasks, tokens
+from paperlib.config import OWN, SHIPPED_MODELS, TEXT_MARKS, DataConfig, ModelConfig
+from paperlib.models import CLASSES, Transformer, config_of
+from paperlib.problems import Example, Text, as_problem
+from paperlib.tasks import rows
+from paperlib.tasks.mixed import GENERAL_DATA
+from paperlib.tasks.modular import MODULUS
+from paperlib.tasks.text import MAX_CHARACTERS
+from paperlib.workspace import locations
+from paperlib.workspace.store import (
+    FORMAT,
+    RECORD,
+    WEIGHTS,
+    Run,
+    model_name,
+    rebuilt,
+    weights_of,
+    with_tuples,
+)
+
+Problems = Iterable[Any] | Example | str
+
+
+class UnfamiliarProblem(UserWarning):
+    """A problem lies outside what the model was trained on."""
+
+
+def save(model: nn.Module, folder: str | Path) -> Path:
+    """Write a model's weights and settings to `folder`, in one file that `load` reads."""
+    model, target = _unwrapped(model), Path(folder).expanduser()
+    if (target / RECORD).exists():
+        raise ValueError(f"{target} holds a stored run, which saving would damage; choose another")
+    if _shipped_name(folder):
+        raise ValueError(f'load("{folder}") would give the shipped model; save to "./{folder}"')
+    config, cls = config_of(model), type(model)
+    if cls not in (*CLASSES.values(), OWN.get(config.cls)):
+        config = replace(config, cls=cls.__name__)
+    trained_on = getattr(model, "trained_on", None)
+    record = {"format": FORMAT, "model": asdict(config), "data": trained_on and asdict(trained_on)}
+    files.write(target / WEIGHTS, weights_of(model, {"paperlib": json.dumps(record)}))
+    return target
+
+
+def load(model: str | Path, cls: type[nn.Module] | None = None) -> Transformer:
+    """A shipped model by name, or the model in a folder from `save` or of a run.
+
+    `cls` is your own class, if the model is of one. No code is stored, so none is run.
+    """
+    if wanted := _shipped_name(model):
+        return shipped(wanted).model(cls)
+    if not isinstance(model, str | Path) or not Path(model).expanduser().is_dir():
+        names = ", ".join(SHIPPED_MODELS)
+        raise ValueError(
+            f"unknown model {str(model)!r}; choose from {names}, or give a run's folder"
+        )
+    folder = Path(model).expanduser()
+    if (folder / RECORD).exists() or not (folder / WEIGHTS).exists():
+        return Run.open(folder).model(cls)
+    with files.reading(path := folder / WEIGHTS), safe_open(path, "pt") as file:
+        if "paperlib" not in (file.metadata() or {}):
+            raise ValueError(f"it has no {RECORD} beside it, and paperlib.save did not write it")
+        record = json.loads(file.metadata()["paperlib"])
+        if record["format"] > FORMAT:
+            raise ValueError(f"it has format version {record['format']}; upgrade paperlib")
+        config = ModelConfig(**record["model"])
+    loaded = rebuilt(config, path.read_bytes(), cls)
+    loaded.trained_on = record["data"] and DataConfig(**with_tuples(record["data"]))
+    return loaded
+
+
+def shipped(name: str) -> Run:
+    """The published run that has the weights of a shipped model."""
+    for weights in (locations.published() / "results").glob(f"*/{WEIGHTS}"):
+        if model_name((run := Run.open(weights.parent)).config) == name:
+            return run
+    raise ValueError(f"the weights of {name} are missing from this copy of paperlib")
+
+
+def _shipped_name(name: object) -> str | None:
+    typed = name.strip().lower().replace("_", "-") if isinstance(name, str) else None
+    return typed if typed in SHIPPED_MODELS else None
+
+
+def solve(
+    model: nn.Module,
+    problems: Problems,
+    *,
+    halt: halting.HaltRule | None = None,
+    max_steps: int | None = None,
+) -> pd.DataFrame:
+    """A row per problem: problem, prediction, answer, correct, steps.
+
+    `halt` replaces the model's halting rule, and `max_steps` the N that the model was trained with.
+    The prediction is missing where the model decodes no number or cannot tokenise the problem.
+    """
+    model = _unwrapped(model)
+    return evaluation.predict(model, _read(model, problems), halt=halt, max_steps=max_steps)
+
+
+def trace(model: nn.Module, problems: Problems, *, max_steps: int | None = None) -> pd.DataFrame:
+    """A row per problem and step: problem, step, lambda, p, prediction, answer, correct."""
+    model = _unwrapped(model)
+    return evaluation.each_step(model, _read(model, problems), max_steps)
+
+
+def caveat(model: nn.Module, problem: Example) -> str | None:
+    """Why the model's answer to `problem` should not be trusted, or None."""
+    if isinstance(problem, Text):
+        unknown = set(problem.input) - set(config_of(model).vocabulary[tokens.END + 1 :])
+        return f"no prediction: the model's vocabulary lacks {min(unknown)!r}" if unknown else None
+    trained_on = getattr(model, "trained_on", None)
+    if reason := tokens.why_unspellable(problem, config_of(model).vocabulary):
+        text = f"no prediction: {reason}"
+    elif trained_on and (reason := tasks.why_unfamiliar(problem, trained_on)):
+        text = f"outside what the model was trained on: {reason}"
+    else:
+        return None
+    if not trained_on or (trained_on.modulus if problem.modulus else trained_on.mixed):
+        return text
+    if problem.modulus:
+        return f'{text}; the model "ponder-modular" knows mod {MODULUS}'
+    if tasks.why_unfamiliar(problem, GENERAL_DATA):
+        return f'{text}; the model "ponder-general" knows more, but not this either'
+    return f'{text}; try the model "ponder-general"'
+
+
+def _unwrapped(model: nn.Module) -> nn.Module:
+    """The model inside `torch.compile` or a data-parallel wrapper."""
+    if not isinstance(model, nn.Module):
+        raise ValueError(f"expected a model, such as load('ponder'), not {type(model).__name__}")
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrapped(model.module)
+    return _unwrapped(inner) if (inner := getattr(model, "_orig_mod", None)) is not None else model
+
+
+def examples_for(model: nn.Module, problems: Problems) -> list[Example]:
+    """`problems` in the model's own language: arithmetic, or the text of a user's task."""
+    is_text = config_of(model).vocabulary.startswith(TEXT_MARKS)
+    if isinstance(problems, pd.DataFrame):
+        table = [row for _, row in rows.read(problems, ["input"])]
+        problems = [
+            Text(r["input"], r.get("answer") or None) if is_text else r["input"] for r in table
+        ]
+    if isinstance(problems, str) or not isinstance(problems, Iterable):
+        problems = [problems]
+    return list(map(_as_text if is_text else as_problem, problems))
+
+
+def _as_text(example: Any) -> Text:
+    if not isinstance(example, str | Text):
+        raise ValueError(f"this model reads text such as '007', not {type(example).__name__}")
+    if not 0 < len(str(example).strip()) <= (limit := MAX_CHARACTERS["input"]):
+        raise ValueError(f"an input must have 1 to {limit} characters")
+    return Text(example.strip()) if isinstance(example, str) else example
+
+
+def _read(model: nn.Module, problems: Problems) -> Sequence[Example]:
+    """`problems` parsed, after one warning for all that the model should not be trusted on."""
+    parsed = examples_for(model, problems)
+    if flagged := [(p, reason) for p in parsed if (reason := caveat(model, p))]:
+        more = f" ({len(flagged) - 1:,} more flagged)" if len(flagged) > 1 else ""
+        warnings.warn(f'"{flagged[0][0]}": {flagged[0][1]}{more}', UnfamiliarProblem, stacklevel=3)
+    return parsed

@@ -1,0 +1,113 @@
+"""What can be checked of the GPU path without a GPU."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+
+import paperlib
+from helpers import ROOT, STYLES, computed, differing, tensors, tiny, wide
+from paperlib import devices
+from paperlib.commands import publish
+from paperlib.config import MODELS, SMOKE
+from paperlib.files import BadFile
+from paperlib.studies import ladder
+from paperlib.tokens import prefix_of
+from paperlib.training import losses, outputs
+from paperlib.workspace import store
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_the_comparison_with_a_gpu_would_notice_a_lost_attention_mask(style, chains, monkeypatch):
+    expected = computed(wide("ponder", style), chains.test)
+    assert differing(computed(wide("ponder", style).double(), chains.test), expected, 0.003) == []
+    attend = paperlib.layers.Layer.attend
+
+    def unmasked(layer, q, k, v, bias):
+        return attend(layer, q, k, v, bias.nan_to_num(neginf=0))
+
+    monkeypatch.setattr(paperlib.layers.Layer, "attend", unmasked)
+    assert differing(computed(wide("ponder", style), chains.test), expected, 0.2)
+
+
+@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("style", ["paper", "laptop", "distance"])  # "modular" reads a value
+def test_an_update_makes_every_tensor_on_the_models_device(kind, style, chains):
+    model = tiny(kind, style).train().to("meta")
+    source, answers = (x.to("meta") for x in tensors(model, chains.test[:2]))
+    steps = paperlib.models.as_steps(model, model(source, prefix_of(answers)))
+    losses(*steps, answers, SMOKE.fine_tuning).mean().backward()
+    assert all(p.grad.is_meta for p in model.parameters())
+
+
+def test_attention_never_goes_to_cudnn_and_the_callers_choice_is_kept(chains):
+    model, seen = tiny(), set()
+    model.encoder[0].register_forward_hook(
+        lambda *_: seen.add(torch.backends.cuda.cudnn_sdp_enabled())
+    )
+    outputs(model, *tensors(model, chains.test))
+    paperlib.solve(model, chains.test[0])
+    assert seen == {False} and torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@pytest.mark.parametrize(
+    ("nvidia", "cuda", "visible", "expected"),
+    [
+        (False, "13.0", None, "^cpu$"),
+        (True, None, None, "built without CUDA"),
+        (True, "13.0", "", "CUDA_VISIBLE_DEVICES="),
+        (True, "13.0", None, "CUDA 13.0 cannot start"),
+    ],
+)
+def test_training_says_why_a_gpu_is_unused(nvidia, cuda, visible, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", cuda)
+    monkeypatch.setattr(devices, "has_nvidia_gpu", lambda: nvidia)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert re.search(expected, devices.describe("cpu", "cpu"))
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_gpu_results_rehearsed_from_an_uninstalled_checkout(tmp_path, monkeypatch):
+    """Its Python has our dependencies, but no paperlib, and none of Jupyter's packages."""
+    shutil.copytree(ROOT / "paperlib", (checkout := tmp_path / "checkout") / "paperlib")
+    shutil.copy(ROOT / "Makefile", checkout)
+    (site := tmp_path / "site").mkdir()
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if not re.search("paperlib|papermill|nbformat|nbval|jupyter|ipy", package.name.lower()):
+            (site / package.name).symlink_to(package)
+    line = ["make", "gpu-results", "VENV=no", f"PYTHON={sys.executable} -S", "MINUTES=0.001"]
+    line += ["ARGS=--preset smoke --device cpu"]
+    options = {"cwd": checkout, "env": {"PATH": os.environ["PATH"], "PYTHONPATH": str(site)}}
+    first, again = (subprocess.run(line, capture_output=True, text=True, **options) for _ in "12")
+    assert first.returncode == again.returncode == 0, first.stderr + again.stderr
+    assert first.stderr.count("validation accuracy") == 4 and "Training" not in again.stderr
+    assert not (checkout / ".venv").exists()
+
+    archive, results = checkout / "out/gpu-results/runs.zip", tmp_path / "results"
+    assert {Path(n).name for n in zipfile.ZipFile(archive).namelist()} == {
+        store.RECORD,
+        store.PREDICTIONS,
+    }
+    with pytest.raises(BadFile, match="runs.zip: it does not hold the paper's Loop at full size"):
+        publish.take_in(archive, results)
+    monkeypatch.setattr(ladder, "is_full_size", lambda config: True)
+    for _ in "12":
+        publish.take_in(archive, results)
+    monkeypatch.setattr(ladder.locations, "published", lambda: tmp_path)
+    rows = [run for run in ladder.full_size_runs() if run.config.parent]
+    table = ladder.table({ladder.FULL_SIZE: rows})
+    assert (
+        sorted(table.setting) == ["25/0/0", "50/250/0", "50/750/0"] and table.updates.nunique() == 1
+    )
+    assert len(ladder.summary(table)) == 3 and ladder.draw(table).axes
