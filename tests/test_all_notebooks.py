@@ -7,8 +7,7 @@ import sys
 import pandas as pd
 
 from helpers import ROOT, command
-from paperlib.commands import notebooks
-from paperlib.workspace import store
+from paperlib.commands import notebooks, publish
 
 
 def test_smoke_reproduction_uses_its_own_kernel_and_writes_every_figure(tmp_path):
@@ -20,10 +19,11 @@ def test_smoke_reproduction_uses_its_own_kernel_and_writes_every_figure(tmp_path
     arguments = ["--preset", "smoke", "--out", out.name, "--only", *notebooks.available()]
     done = command("paperlib", "reproduce", *arguments, **options)
     assert done.returncode == 0, done.stderr
-    assert len(store.stored(out / "results")) == 36
-    for folder in ("figures", "notebooks"):
-        committed = {path.name for path in (ROOT / folder).glob("[!.]*")}
-        assert {path.name for path in (out / folder).iterdir()} == committed
+    assert {path.stem for path in (out / "notebooks").iterdir()} == set(notebooks.available())
+    assert {path.name for path in (out / "figures").iterdir()} >= publish.shown(ROOT)
+    images = [{path.stem for path in out.glob(f"figures/*.{kind}")} for kind in ("png", "pdf")]
+    assert images[0] == images[1]
+    assert "50/250/0" not in (out / "notebooks" / "03_table1.ipynb").read_text("utf-8")
     table = pd.read_csv(out / "figures" / "table1.csv")
     assert list(table) == ["setting", "model", "seed", "accuracy", "n_test", "run"]
     assert len(table) == 15

@@ -7,6 +7,7 @@ import zipfile
 import pandas as pd
 import pytest
 
+import paperlib
 from helpers import ROOT, command
 from paperlib.workspace import store
 
@@ -15,12 +16,17 @@ TABLE1 = ROOT / "notebooks" / "03_table1.ipynb"
 
 def test_bare_papermill_trains_what_a_notebook_needs_from_any_directory(tmp_path):
     parameters = ["-p", "preset", "smoke", "-p", "out", "some/folder", "-p", "seeds", "0-1"]
+    parameters += ["-p", "overrides", "steps=3 beta=0.03"]
     notebook = ROOT / "notebooks" / "05_figure4.ipynb"
     done = command("papermill", notebook, "t.ipynb", *parameters, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert len(store.stored(tmp_path / "some/folder/results")) == 4
     assert "4/4 runs" in (tmp_path / "t.ipynb").read_text("utf-8")
+    assert "with steps=3 beta=0.03" in (tmp_path / "some/folder/figures/figure4.md").read_text(
+        "utf-8"
+    )
     histogram = pd.read_csv(tmp_path / "some/folder/figures/figure4.csv")
+    assert histogram.step.max() == 3
     assert histogram.groupby(["seed", "depth"])["count"].sum().tolist() == [10] * 6
 
 
@@ -35,7 +41,7 @@ def test_a_wrong_parameter_fails_with_its_name(name, value, cause, tmp_path):
 
 def test_nbval_fails_on_a_changed_number(tmp_path):
     text = TABLE1.read_text("utf-8")
-    changed = text.replace("the paper's score 0.352", "the paper's score 0.353")
+    changed = text.replace("the paper 0.35–0.44", "the paper 0.36–0.44")
     assert changed != text
     (tmp_path / TABLE1.name).write_text(changed, "utf-8")
     done = command("pytest", "--nbval", "--nbval-current-env", "-x", TABLE1.name, cwd=tmp_path)
@@ -53,5 +59,6 @@ def test_the_wheel_carries_notebooks_results_and_weights(tmp_path):
     assert done.returncode == 0, done.stderr
     table = "figures/figure3.csv"
     assert (tmp_path / "out/published" / table).read_bytes() == (ROOT / table).read_bytes()
+    assert command("paperlib", "--version", **options).stdout.strip() == paperlib.__version__
     shutil.rmtree(site / "paperlib" / "published" / "results")
     assert "missing" in command("paperlib", "solve", "a=1, a=?", **options).stderr

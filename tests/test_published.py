@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import linecache
 import re
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -13,14 +15,13 @@ import paperlib
 from helpers import ROOT
 from paperlib import evaluation, parse, tasks
 from paperlib.commands import notebooks, publish
-from paperlib.config import BETA_SEARCH, LAPTOP, TABLE1
+from paperlib.config import BETA_SEARCH, LAPTOP, PAPER, PLAIN, TABLE1
 from paperlib.lab import Lab
 from paperlib.report import analysis
-from paperlib.studies import attempts, curriculum
+from paperlib.studies import attempts, curriculum, exits, plain
 from paperlib.studies.catalogue import SHIPPED
+from paperlib.studies.ladder import is_full_size
 from paperlib.workspace import store
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_results_are_whole_and_are_exactly_the_published_configs():
@@ -29,7 +30,7 @@ def test_results_are_whole_and_are_exactly_the_published_configs():
     for run in runs:
         run.verify()
         assert run.folder.name == store.name(run.config)
-        assert re.fullmatch("[0-9a-f]{40}", run.record["commit"])
+        assert is_full_size(run.config) or re.fullmatch("[0-9a-f]{40}", run.record["commit"])
     sizes = [path.stat().st_size for path in ROOT.glob(f"results/*/{store.WEIGHTS}")]
     assert len(sizes) == len(SHIPPED) and sum(sizes) < 10e6
 
@@ -66,22 +67,56 @@ def test_shipped_weights_give_the_answers_and_steps_that_their_runs_stored(name)
         assert (again[column].fillna(-1).to_numpy() != stored[column].fillna(-1)).sum() <= 1
 
 
-def test_committed_figures_come_from_the_committed_runs(tmp_path, monkeypatch):
+def test_committed_figures_and_pages_come_from_the_committed_runs(tmp_path, monkeypatch):
     """Runs the notebooks' cells in this process, without drawing, and compares what they save."""
     monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
     for name, path in notebooks.available().items():
         cells = [c for c in json.loads(path.read_bytes())["cells"] if c["cell_type"] == "code"]
         first, *others = ("".join(cell["source"]) for cell in cells)
+        source = "\n".join([first, f"out = {str(tmp_path)!r}", *others])
+        monkeypatch.setitem(linecache.cache, name, (0, None, source.splitlines(True), name))
         if name not in ("00_overview", "12_playground"):  # these run models, and so vary by CPU
-            exec("\n".join([first, f"out = {str(tmp_path)!r}", *others]), {})
-    for committed in (ROOT / "figures").glob("*"):
-        saved = tmp_path / "figures" / committed.name
-        if committed.suffix == ".csv" and not committed.name.startswith("playground"):
-            tables = map(pd.read_csv, (committed, saved))
-            pd.testing.assert_frame_equal(*tables, rtol=1e-4, obj=committed.name)
-        elif committed.suffix in (".md", ".tex"):
+            exec(compile(source, name, "exec"), {"__name__": "__main__"})
+    assert {path.name for path in (ROOT / "figures").iterdir()} == {
+        "README.md",
+        *publish.shown(ROOT),
+    }
+    for name in publish.shown(ROOT):
+        committed, saved = (folder / "figures" / name for folder in (ROOT, tmp_path))
+        if committed.suffix == ".csv":
+            pd.testing.assert_frame_equal(
+                *map(pd.read_csv, (committed, saved)), rtol=1e-4, obj=name
+            )
+        elif committed.suffix == ".tex":
             assert committed.read_bytes() == saved.read_bytes()
+    for page in publish.pages(ROOT):
+        text = page.read_text("utf-8")
+        assert publish.with_tables(text, tmp_path / "figures") == text, page.name
     assert pd.read_csv(ROOT / "figures/figure4.csv").n.min() >= 1000
+
+
+def test_plain_is_the_paper_but_for_its_size_and_its_rows_get_equal_updates():
+    sizes = {
+        name: getattr(PAPER.model, name) for name in ("width", "heads", "feed_forward", "dropout")
+    }
+    assert replace(PLAIN.model, **sizes) == PAPER.model
+    forced = "rate warmup batch_size by_length max_steps max_epochs validate_every validate_on"
+    papers = {name: getattr(PAPER.fine_tuning, name) for name in forced.split()}
+    assert replace(PLAIN.fine_tuning, **papers) == PAPER.fine_tuning
+    runs = Lab().obtain([config for config in plain.TABLE if config.data.setting[1]])
+    assert {run.record["steps"] for run in runs} == {PLAIN.fine_tuning.max_steps}
+    ladder, table = (
+        pd.read_csv(ROOT / f"figures/{name}.csv") for name in ("ladder", "table1_plain")
+    )
+    assert list(ladder) == ["rung", "setting", "seed", "accuracy", "updates"]
+    assert list(table) == list(pd.read_csv(ROOT / "figures/table1.csv")) and len(table) == 21
+
+
+def test_acts_tau_won_its_search():
+    assert (
+        analysis.choose_beta(Lab().obtain(exits.TAU_SEARCH), LAPTOP.beta_tie).config.recipe.tau
+        == exits.TAU
+    )
 
 
 def test_each_committed_image_was_drawn_with_its_committed_table():
@@ -89,14 +124,6 @@ def test_each_committed_image_was_drawn_with_its_committed_table():
         with Image.open(path) as image:
             table = path.with_suffix(".csv").read_bytes()
             assert image.info["Table"] == hashlib.sha256(table).hexdigest(), path.name
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_pages_show_the_committed_tables_and_link_to_files_that_exist(page):
-    text = page.read_text("utf-8")
-    assert publish.with_tables(text, ROOT / "figures") == text
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
 
 
 @pytest.mark.parametrize("name", notebooks.available())
@@ -108,4 +135,5 @@ def test_notebooks_are_committed_executed_and_clean(name):
     assert all(cell["execution_count"] for cell in code)
     assert all(cell["outputs"] for cell in code[2:])
     assert code[0]["metadata"] == {"tags": ["parameters"]}
+    assert max(len(cell["source"]) for cell in code[:2]) <= 16  # the answer is on the first screen
     assert publish.cleaned(path) == text

@@ -178,7 +178,10 @@ def test_any_edit_to_a_class_or_to_what_it_uses_gives_new_runs(in_a_notebook):
     assert own.register(same) == labels[0]
 
 
-def test_a_script_sweeps_its_own_class_with_no_guard_and_a_second_call_trains_nothing(tmp_path):
+def test_a_script_sweeps_its_own_class_with_no_guard_and_a_second_call_trains_nothing(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(store, "OWN", {})
     (tmp_path / "mine.py").write_text(CELL)
     call = "paperlib.sweep(Mine, setting='1K/0/0', preset='smoke', out='w').folder[0]"
     (tmp_path / "script.py").write_text(f"import paperlib\nfrom mine import Mine\nprint({call})")

@@ -52,7 +52,7 @@ def select(only: Sequence[str] | None) -> list[str]:
         return list(PAPER_NOTEBOOKS)
     spellings = {s: name for name in available() for s in (name, *name.split("_", 1))}
     wanted = [Path(part.strip()).stem for item in only for part in item.split(",") if part.strip()]
-    for name in wanted:
+    for name in wanted or [""]:
         if name not in spellings:
             raise ValueError(f"unknown notebook {name!r}; choose from {', '.join(available())}")
     return sorted({spellings[name] for name in wanted}, key=lambda n: (n == "06_claims", n))

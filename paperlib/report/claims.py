@@ -138,6 +138,8 @@ def c1(test: pd.DataFrame) -> Judged:
     parts = [f"Holds on {len(rows) - len(others)} of {len(rows)} rows"]
     parts += [f"{v} on {listed(row.index)}" for v, row in others.groupby(others, sort=False)]
     gap = Interval(*widest[list(Interval._fields)])
+    if gaps.low.isna().any():
+        parts = ["One seed gives no interval"]
     ours = f"{'; '.join(parts)}. Widest gap: {widest.pair}, {gap:+z.3f}."
     corrected = model_gaps(test, comparisons=len(gaps))
     if all_of(rows) == FAILS and (milder := all_of(corrected.verdict)) != FAILS:

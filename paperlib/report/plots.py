@@ -90,7 +90,7 @@ def learning_curves(curves: pd.DataFrame, y: str = "accuracy") -> Figure:
         ):
             label = model.title() if seed == curves.seed.min() else None
             ax.plot(run.step, run[y], ".-", color=COLOURS[model], label=label, markersize=3)
-        ax.set(xlabel="Training step", title=setting)
+        ax.set(xlabel="Updates", title=setting)
     if y == "loss":
         axes[0].set(ylabel="Training loss", yscale="log")
     else:
@@ -107,7 +107,7 @@ def group_curves(curves: pd.DataFrame, y: str = "accuracy") -> Figure:
     for ax, depth in zip(axes, depths, strict=True):
         for (size, _), run in curves[curves.depth == depth].groupby(["n_equations", "seed"]):
             (lines[size],) = ax.plot(run.step, run[y], c=shades[size - 1], label=size, lw=1)
-        ax.set(xlabel="Training step", title=f"Depth {depth}")
+        ax.set(xlabel="Updates", title=f"Depth {depth}")
     figure.legend(
         handles=[lines[size] for size in sorted(lines)],
         title="Equations",

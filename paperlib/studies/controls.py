@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 
 import pandas as pd
@@ -72,6 +73,18 @@ def halting_summary(scored: pd.DataFrame) -> pd.DataFrame:
         rows.append((title, control, f"{slope}", verdict, *worst))
     columns = ["figure", "control", "slope", "verdict", "lowest accuracy", "most at the ceiling"]
     return pd.DataFrame(rows, columns=columns)
+
+
+def finding(lab: Lab) -> str:
+    lab.runs("controls")  # all together, which keeps every worker busy
+    verdicts = halting_summary(gather(lab, "halting", fresh)).groupby("figure").verdict.unique()
+    three, four = (" or ".join(verdicts[title]) for title in VIEWS)
+    deep = gather(lab, "depth3", partial(outcome, depth=3)).groupby("control").accuracy.mean()
+    return (
+        f"Under the three recipes, the verdict on Figure 3 is **{three}**, and that on Figure 4 "
+        f"**{four}**. At depth 3, Loop scores {deep['1K/15K/5K']:.2f} beside 15K problems of depth "
+        f"2, {deep['1K/5K/5K']:.2f} beside 5K, and {deep['1K/0/5K']:.2f} beside none."
+    )
 
 
 def by_seed(scores: pd.DataFrame) -> pd.DataFrame:

@@ -174,6 +174,12 @@ def verdict(lab: Lab) -> Judged:
     return h2(parts(DEEPER.table(lab), LARGER.table(lab)))
 
 
+def headline(lab: Lab) -> str:
+    deeper = DEEPER.table(lab)
+    slope = effects.slopes(by_depth(deeper).query("name == 'Ponder'"), "depth").mean()
+    return f"{slope:+.2f} steps a level, {extra_steps(deeper).mean:+.2f} for ×"
+
+
 def finding(lab: Lab) -> str:
     scores = by_depth(DEEPER.table(lab)).groupby(["name", "depth"])
     accuracy, steps = scores.accuracy.mean(), scores.steps.mean()["Ponder"]

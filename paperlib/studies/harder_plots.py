@@ -30,6 +30,11 @@ def depths(scores: pd.DataFrame) -> Figure:
         shade = ax.axvspan(0.7, TRAINED_DEPTH + 0.5, color=plots.GREY, alpha=0.1, linewidth=0)
         ax.set(xlabel="Depth", xticks=scores.depth.unique(), xlim=(0.7, None), ylim=(0, None))
     aim = axes[0].axhline(AIM, color=plots.GREY, linestyle=":")
+    halts = scores[scores.name == "Ponder"].groupby("depth").steps.mean()
+    figure.suptitle(
+        f"Trained on depths 1–{TRAINED_DEPTH}, Ponder takes {halts.iloc[0]:.1f} steps at depth 1 "
+        f"and {halts.iloc[-1]:.1f} at depth {halts.index[-1]}"
+    )
     axes[0].set_ylabel("Test accuracy")
     axes[1].set_ylabel("Mean encoder steps")
     handles, names = [*lines.values(), shade, aim], [*lines, "trained depths", "the aim"]

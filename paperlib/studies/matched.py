@@ -140,6 +140,10 @@ def verdict(lab: Lab) -> Judged:
     return c6(link(table), link(short), link_groups(table))
 
 
+def headline(lab: Lab) -> str:
+    return f"{link(STUDY.table(lab)).mean:+.2f} steps a link"
+
+
 def finding(lab: Lab) -> str:
     rows = factors(STUDY.table(lab)).sort_values("mean", ascending=False).itertuples()
     sizes = {row.effect: Interval(row.mean, row.low, row.high) for row in rows}

@@ -119,6 +119,24 @@ def row4_finding(attempts: pd.DataFrame) -> str:
     )
 
 
+def longest_curves() -> pd.DataFrame:
+    """The learning curves of the last two attempts, as means over depths and equation counts."""
+    curves = analysis.curves(Lab().obtain(SEARCH[-2:])).groupby(["setting", "step"])
+    return curves[["train_accuracy", "accuracy"]].mean().reset_index()
+
+
+def draw_curves(curves: pd.DataFrame) -> Figure:
+    figure, axes = plots.panels(2, 9, 3.3)
+    for ax, (setting, run) in zip(axes, curves.groupby("setting"), strict=True):
+        ax.plot(run.step, run.train_accuracy, "--", c=plots.GREY, label="seen")
+        ax.plot(run.step, run.accuracy, c=plots.COLOURS["loop"], label="unseen")
+        ax.set(title=setting, xlabel="Updates", ylim=(0, 1.02))
+    axes[0].set_ylabel("Accuracy")
+    axes[0].legend(frameon=False)
+    figure.suptitle(f"The plain Loop at width {WIDE['width']}, with 15K and with 5K problems")
+    return figure
+
+
 def verdicts(runs: Sequence[Run]) -> dict[str, claims.Judged]:
     """C1–C3. With fewer than five seeds, "learnt" is judged over the runs of all three models."""
     test = analysis.with_row_names(analysis.predictions(runs, "test"))

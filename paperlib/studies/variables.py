@@ -73,6 +73,11 @@ def verdict(lab: Lab) -> Judged:
     return h1(parts(lab))
 
 
+def headline(lab: Lab) -> str:
+    read = parts(lab).set_index(["model", "test"]).loc["ponder", "probe"]
+    return f"a probe reads {read.dummy:.0%} of dummies"
+
+
 def finding(lab: Lab) -> str:
     judged, evidence = verdict(lab)
     return f"H1 is **{judged}**. By model: {evidence}"
