@@ -1,4 +1,4 @@
-"""Turns nbval on where it is installed. In `addopts` it would stop pytest everywhere else."""
+"""Settings for nbval and xdist. In `addopts` they would stop pytest where those are missing."""
 
 import pytest
 
@@ -7,3 +7,5 @@ import pytest
 def pytest_configure(config: pytest.Config) -> None:
     if hasattr(config.option, "nbval"):
         config.option.nbval = config.option.nbval_current_env = True
+    if getattr(config.option, "dist", None) == "load":  # it would split a notebook's cells
+        config.option.dist = "loadfile"

@@ -58,9 +58,21 @@ def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
         raise ValueError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
 
 
+def plain_value(value: Any) -> Any:
+    """NumPy's numbers as Python's, and an array or a list as a tuple."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(plain_value, value)) if isinstance(value, list | tuple) else value
+
+
+class _Settings:
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, plain_value(value))
+
+
 def as_setting(setting: Sequence[int] | str) -> Setting:
     """Read `(1000, 5000, 0)`, `"1000/5000/0"` or `"1K/5K/0"`."""
-    counts: Any = setting
+    counts: Any = plain_value(setting)
     if isinstance(setting, str):
         parts = [
             re.fullmatch(r"\s*(?:(\d+)|([\d]*\.?\d+)\s*[kK])\s*", p) for p in setting.split("/")
@@ -97,7 +109,7 @@ def as_seeds(seeds: int | str | Iterable[int]) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class DataConfig:
+class DataConfig(_Settings):
     """Each of `tasks.TASKS` uses some of these fields, and refuses the others."""
 
     setting: Setting | None = None  # None: the pretraining sums
@@ -118,7 +130,7 @@ class DataConfig:
 
 
 @dataclass(frozen=True)
-class ModelConfig:
+class ModelConfig(_Settings):
     kind: str = "ponder"
     width: int = 512
     heads: int = 8
@@ -139,6 +151,7 @@ class ModelConfig:
     cls: str = ""  # a user's own class, by its label in `OWN`
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_choice("model", self.kind, MODELS)
         check_choice("readout", self.readout, ("all", "cls"))
         check_choice("ponder_decoder", self.ponder_decoder, PONDER_DECODERS)
@@ -150,7 +163,7 @@ class ModelConfig:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(_Settings):
     """How one phase trains. The learning rate is held until the target or the cap, then decays."""
 
     optimiser: str = "adam"  # or "muon": Muon on the layers' matrices, Adam on the rest
@@ -179,6 +192,7 @@ class Recipe:
     tau: float = 0.01  # ACT's price of a step
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_choice("optimiser", self.optimiser, ("adam", "muon"))
         check_choice("regulariser", self.regulariser, ("kl", "linear"))
         for name in ("batch_size", "easy_repeats", "repeats", "max_steps", "validate_every"):
@@ -188,7 +202,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class RunConfig:
+class RunConfig(_Settings):
     model: ModelConfig
     data: DataConfig
     recipe: Recipe

@@ -119,8 +119,14 @@ def make_chains(
     return list(found)
 
 
+def as_random(rng: Any) -> random.Random:
+    """`rng` or, for one of NumPy's generators, a Python one seeded from it."""
+    return random.Random(rng.bytes(16)) if hasattr(rng, "bytes") else rng
+
+
 def draw_chain(rng: random.Random, depth: int, n_equations: int, max_constant: int) -> Problem:
     """One constant, then each equation adds a constant to the variable before it."""
+    rng = as_random(rng)
     names = rng.sample(VARIABLES, n_equations)
     equations = [Equation(names[0], (rng.randint(0, max_constant),))]
     for previous, name in zip(names, names[1:], strict=False):

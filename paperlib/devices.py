@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import re
 import subprocess
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
+import psutil
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -74,8 +76,20 @@ def has_nvidia_gpu() -> bool:
 
 
 def cores() -> int:
-    """Physical cores, as PyTorch counts them, that this process may use."""
-    return min(torch.get_num_threads(), os.cpu_count() or 1)
+    """Physical cores that this process may use. OMP_NUM_THREADS limits a run, not their number."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(allowed or 1, psutil.cpu_count(logical=False) or allowed or 1)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Repeatable, and these small operations then never wait for a core that is busy elsewhere."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def autocast(device: torch.device) -> torch.autocast:

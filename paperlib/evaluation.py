@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -20,6 +20,7 @@ from paperlib.models import Input, Ponder, Transformer, as_steps, config_of, dev
 from paperlib.problems import Example
 
 BATCH_CHARACTERS = 6000  # keeps a batch's states in the CPU's cache
+SMALL_WIDTH = 128  # up to here, more threads gain little, and lose much on a busy machine
 MAX_STEPS = 1000
 
 Decoder = Callable[[Tensor], Tensor]  # the answers so far -> the logits of each next character
@@ -283,8 +284,9 @@ def step_count(model: nn.Module, max_steps: int | None) -> int:
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     was_training = model.training
+    threads = devices.one_thread() if config_of(model).width <= SMALL_WIDTH else nullcontext()
     try:
-        with torch.no_grad(), devices.attention_kernels():
+        with torch.no_grad(), devices.attention_kernels(), threads:
             model.eval()
             yield
     finally:

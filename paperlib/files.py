@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,9 @@ from typing import TYPE_CHECKING, BinaryIO
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# It starts like a formula, and is neither a lone sign nor a number with its interval.
+_FORMULA = re.compile(r"\s*(=|@|[-+](?!$|[\d.]+(\.?$| \[[-+\d., ]+\])))")
 
 
 class BadFile(ValueError):
@@ -48,6 +52,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def as_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+    table = table.rename(columns=inert)
+    for i, (_, column) in enumerate(table.items()):
+        if column.dtype.kind == "O" and any(inert(cell) is not cell for cell in column):
+            table.isetitem(i, column.astype(object).map(inert))
     return table.to_csv(index=False, lineterminator="\n", float_format="%.6g")
 
 

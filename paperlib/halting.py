@@ -116,7 +116,7 @@ def cumulative(threshold: float = 0.5) -> HaltRule:
 
 def sampled(seed: int = 0) -> HaltRule:
     """Halt at step n with chance λ_n, so that halting steps follow P."""
-    generator = torch.Generator().manual_seed(seed)
+    generator = torch.Generator().manual_seed(int(seed))
     return lambda lambdas: (
         torch.rand(len(lambdas), generator=generator).to(lambdas.device) < lambdas[:, -1]
     )

@@ -24,6 +24,7 @@ from paperlib.workspace.store import Run
 Cells = str | Iterable[Cell | tuple[str, Setting | None]]  # a string names an experiment
 
 PARAMETERS = ("preset", "seeds", "out", "device", "workers", "scheduler", "overrides")
+_WRITTEN = ("png", "pdf", "csv")
 
 
 class Lab:
@@ -112,6 +113,9 @@ class Lab:
             named = PAPER_CELLS if cells in PAPER_CELLS else _catalogue().CELLS
             config.check_choice("experiment", cells, named)
             cells = named[cells]
+        for cell in (cells := list(cells)):
+            if not (isinstance(cell, tuple | list) and 2 <= len(cell) <= len(Cell._fields)):
+                raise ValueError(f'cells are a list like [("loop", "1K/0/0")]; {cell!r} is not one')
         return [self._by_beta(Cell(*cell), seed) for cell in cells for seed in self.seeds]
 
     def _by_beta(self, cell: Cell, seed: int) -> list[RunConfig]:
@@ -153,6 +157,7 @@ class Lab:
 
         The PNG's metadata has the table's SHA-256, which shows whether the two belong together.
         """
+        name = _stem(name, texts)
         text = (caption or self.caption).replace("$", r"\$")  # it is no formula
         figure.supxlabel(text, x=0.995, ha="right", fontsize=8, color="dimgrey")
         if self.out:
@@ -167,8 +172,20 @@ class Lab:
     def save_table(self, name: str, table: pd.DataFrame, **texts: str) -> None:
         """Given a workspace, write `figures/<name>.csv`, and each text under its key as suffix."""
         if self.out:
+            name = _stem(name, texts)
             for suffix, text in {"csv": files.as_csv(table), **texts}.items():
                 files.write(self.out / "figures" / f"{name}.{suffix}", text)
+
+
+def _stem(name: str, texts: dict[str, str]) -> str:
+    """`name` without a suffix that is written anyway. `format="pdf"` is no text, and is removed."""
+    stem, dot, suffix = name.rpartition(".")
+    asked = [texts.pop("format")] if "format" in texts else []
+    if has_suffix := dot and suffix.lower() in (*_WRITTEN, *texts, "svg", "jpg", "jpeg", "eps"):
+        asked.append(suffix)
+    for each in asked:
+        config.check_choice("format", each.lower(), (*_WRITTEN, *texts))
+    return stem if has_suffix else name
 
 
 def _catalogue() -> ModuleType:

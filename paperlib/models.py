@@ -136,7 +136,7 @@ CLASSES = {cls.kind: cls for cls in (Vanilla, Loop, Ponder)}
 def build_model(config: ModelConfig, seed: int = 0, cls: Any = None) -> Transformer:
     """A new model on the CPU. The caller's random state is left as it was."""
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+        torch.default_generator.manual_seed(int(seed))
         cls = cls or (OWN[config.cls] if config.cls else CLASSES[config.kind])
         model = cls(config) if _takes_config(cls) else cls()
         if not hasattr(model, "config"):

@@ -17,6 +17,7 @@ OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul}  # - and *
 # Full-width ASCII and list separators only. Unicode's NFKC would also turn 3³ into 33.
 _TYPED = {0xFF01 + i: 0x21 + i for i in range(94)} | dict.fromkeys(map(ord, "、､;；"), ord(","))
 _TYPED |= str.maketrans("×·⋅∗−–ー", "****---")
+_QUOTES = "\"'`“”‘’「」『』«»"
 _MODULUS = r"\(?\s*(?<![a-z])mod(?:ulo)?\s*([0-9]+)\s*\)?\s*"
 
 
@@ -173,8 +174,10 @@ def parse(text: str) -> Problem:
     if "\ufffd" in text or "\0" in text:
         raise ValueError("this is not UTF-8 text; save the file as UTF-8")
     text = text.translate(_TYPED).strip().lower().replace("\ufeff", "")  # a BOM, in joined files
-    if quoted := re.fullmatch(r'["“](.*)["”][,\s]*', text):  # as spreadsheets save a cell
-        text = quoted[1]
+    if quoted := re.fullmatch(
+        f"[{_QUOTES}](.*)[{_QUOTES}][,\\s]*", text
+    ):  # of the whole, or each cell
+        text = re.sub(f"[{_QUOTES}]\\s*,\\s*[{_QUOTES}]", ",", quoted[1])
     text, modulus = _without_modulus(re.sub(r"^q\s*:", "", text))
     text = re.sub(r"\?\s*[.。][\s,]*$", "?", text)
     equations, questions = [], []

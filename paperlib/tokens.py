@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from paperlib.config import TEXT_MARKS, VOCABULARY
+from paperlib.config import MODULAR_VOCABULARY, TEXT_MARKS, VOCABULARY
 from paperlib.problems import Example, Problem, Text
 
 # The first four characters of every vocabulary, written "_", "^", "|" and "$".
@@ -37,9 +37,10 @@ def input_of(example: Example, vocabulary: str) -> str | None:
 def encode(texts: Sequence[str], vocabulary: str = VOCABULARY, width: int = 0) -> Tensor:
     """Token numbers, padded on the right to at least `width`.  -> (len(texts), longest)"""
     if unknown := set("".join(texts)) - set(vocabulary):
+        others = "".join(sorted(set("".join(texts)) - set(MODULAR_VOCABULARY)))
         raise ValueError(
-            f"the model's vocabulary lacks {', '.join(sorted(unknown))}; build one with a larger "
-            "ModelConfig.vocabulary, such as config.MODULAR_VOCABULARY"
+            f"the model's vocabulary lacks {', '.join(sorted(unknown))}; build one with "
+            f"vocabulary=config.MODULAR_VOCABULARY{f' + {others!r}' if others else ''}"
         )
     width = max(width, *map(len, texts))
     table = {ord(character): i for i, character in enumerate(vocabulary)}

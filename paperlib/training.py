@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 import random
 import time
 from collections.abc import Callable
@@ -22,7 +21,7 @@ from tqdm import tqdm
 
 from paperlib import console, devices, halting
 from paperlib.batches import Examples, batch_order
-from paperlib.config import LAPTOP, ModelConfig, Recipe
+from paperlib.config import LAPTOP, ModelConfig, Recipe, check
 from paperlib.data import Dataset
 from paperlib.files import reading, replacing
 from paperlib.models import as_steps, config_of
@@ -89,12 +88,13 @@ def train(
         raise ValueError(
             f"recipe must be a Recipe like LAPTOP.fine_tuning, not {type(recipe).__name__}"
         )
+    check("seed", seed, 0, 2**40)
     target = devices.resolve(device)
     if progress is True:
         print(f"Training on {devices.describe(target)}", file=console.stream())
     examples = Examples(data.train, config_of(model), target)
     validation = Examples(data.validation, config_of(model), target)
-    trainer = Trainer(model.to(target), recipe, operator.index(seed))
+    trainer = Trainer(model.to(target), recipe, int(seed))
     if checkpoint:
         trainer.keep_in(Path(checkpoint), data)
     with (

@@ -1,11 +1,15 @@
 import json
+import os
+import subprocess
+import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
 import torch
 
-from helpers import DATA, ROOT, command
+from helpers import DATA, ROOT
 from paperlib.commands import cli
 from paperlib.commands import solve as solve_command
 from paperlib.config import BETAS, FIGURES, PAPER
@@ -69,9 +73,55 @@ def test_another_encoding_is_named_as_the_cause(paperlib, tmp_path, encoding):
     assert (status, out) == (2, "") and "UTF-8" in err
 
 
-def test_standard_input():
-    done = command("paperlib", "solve", "--file", "-", "--json", input=LINES[0])
-    assert json.loads(done.stdout)["prediction"] == 70
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "# my problems\n{0}  # the first\n,\n\n{1}\n",
+        'problem,answer\n"{0}",70\n,\n"{1}",34\n',
+        "id,Problem,answer\n1,{0},70\n2,{1},34\n",
+        "answer;input\n70;{0}\n34;{1}\n",
+        "problem\n{0}\n{1}\n",
+        '"a=40","b=a+30","b=?"\ne=34,c=e+3,e=?,,\n',
+        "'{0}'\n「{1}」\n",
+    ],
+)
+def test_problems_as_people_save_them(saved, paperlib, tmp_path):
+    (file := tmp_path / "p.csv").write_text(saved.format(*LINES), "utf-8")
+    status, out, err = paperlib("solve", "--file", file, "--file", file, "--json")
+    assert (status, err) == (0, "")
+    assert [json.loads(line)["problem"] for line in out.splitlines()] == 2 * LINES
+
+
+def test_a_file_in_utf_16_is_one_error(paperlib, tmp_path):
+    (file := tmp_path / "p.txt").write_text("a=1, a=?\n" * 1000, "utf-16")
+    assert paperlib("solve", "--file", file) == (
+        2,
+        "",
+        f"paperlib: {file} is not UTF-8 text; save it as UTF-8\n",
+    )
+
+
+def test_a_problem_goes_to_the_model_that_can_read_it_and_a_weak_spot_is_named(paperlib):
+    status, out, err = paperlib("solve", "a=3, b=a*4, b=? mod 7", "a=95, b=a+45, c=b+60, c=?")
+    _, modular, usual = (line.split() for line in out.splitlines())
+    assert status == 0 and modular[-5:-2] + modular[-1:] == ["5", "5", "True", "ponder-modular"]
+    assert usual[-1].isdigit() and "problem 2" in err and "ponder-general" in err
+
+
+def test_a_pipe_is_answered_line_by_line_on_any_console():
+    line = [sys.executable, "-m", "paperlib", "solve", "--file", "-", "--json"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with (
+        subprocess.Popen(line, env=os.environ | {"PYTHONIOENCODING": "ascii"}, **pipes) as process,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        try:
+            process.stdin.write(f"あ=1\n{LINES[0]}\n".encode())
+            process.stdin.flush()
+            assert json.loads(thread.submit(process.stdout.readline).result(90))["prediction"] == 70
+        finally:
+            process.stdin.close()
+        assert b"line 1" in process.stderr.read()
 
 
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, capfd):
@@ -91,6 +141,9 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, capfd):
     ("arguments", "cause"),
     [
         (["solve", "a=1, b=?"], "b is not defined"),
+        (["solve", __file__], "solve --file"),
+        (["solve", "a=40,", "b=a+30,", "b=?"], "in quotes"),
+        (["reproduce", "--only", ""], "unknown notebook ''"),
         (["solve"], "no problem to solve"),
         (["solve", "--file", "absent.txt"], "cannot read absent.txt"),
         (["solve", LINES[0], "--model", "pondr"], "unknown model 'pondr'"),

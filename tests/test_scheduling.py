@@ -166,3 +166,20 @@ def test_dask_gives_the_local_results_although_a_worker_is_killed(unbroken, tmp_
     assert weights(results) == weights(unbroken)
     for ours, local in zip(store.stored(results), store.stored(unbroken), strict=True):
         assert ours.predictions.equals(local.predictions)
+
+
+def test_a_cluster_without_workers_says_so_and_a_lost_scheduler_is_named(tmp_path):
+    file, log = tmp_path / "scheduler.json", tmp_path / "log"
+    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    with started(
+        "-m", "dask", "scheduler", "--port", 0, *loopback, "--scheduler-file", file
+    ) as head:
+        address = json.loads(wait_until(lambda: file.exists() and file.read_text()))["address"]
+        with (
+            log.open("w") as errors,
+            started(reproduction.__file__, tmp_path, address, stderr=errors) as process,
+        ):
+            wait_until(lambda: "has no workers" in log.read_text())
+            head.kill()
+            assert process.wait(120) == 1
+    assert "the Dask scheduler was lost" in log.read_text().splitlines()[-1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -71,15 +72,19 @@ def parser() -> argparse.ArgumentParser:
     text = "answer problems with a trained model"
     solve = commands.add_parser("solve", help=text, description=text)
     solve.add_argument("problems", nargs="*", metavar="PROBLEM", help='such as "a=40, b=a+12, b=?"')
-    solve.add_argument("--file", help="UTF-8 text, one problem a line; - is standard input")
-    text = f"{', '.join(SHIPPED_MODELS)} or a run's folder (default: ponder)"
-    solve.add_argument("--model", default="ponder", help=text)
+    text = "UTF-8 text, one problem a line; - is standard input"
+    solve.add_argument("--file", action="append", help=text)
+    text = f"{', '.join(SHIPPED_MODELS)} or a run's folder (default: ponder, if it can)"
+    solve.add_argument("--model", help=text)
     solve.add_argument("--json", action="store_true", help="print one JSON object a line")
     return top
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 when done, 1 on failure, 2 on wrong input and 130 when interrupted."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a console may lack some characters
+            stream.reconfigure(errors="backslashreplace")
     top = parser()
     arguments, extra = top.parse_known_args(argv)
     if extra and (arguments.command != "solve" or any(x.startswith("-") for x in extra)):

@@ -77,10 +77,11 @@ def execute(name: str, parameters: Mapping[str, object], folder: Path) -> Path:
                 extra_arguments=["--log-level=ERROR", "--HistoryManager.enabled=False"],
             )
         except papermill.PapermillExecutionError as error:
+            files.write(target, draft.read_bytes())
             raise NotebookFailed(f"{name} failed with {error.ename}: {error.evalue}") from None
-        finally:
-            if draft.exists():
-                files.write(target, draft.read_bytes())
+        except OSError as error:  # the draft may be cut short, so an earlier copy is kept
+            raise OSError(error.errno, error.strerror, error.filename or str(draft)) from None
+        files.write(target, draft.read_bytes())
     return target
 
 

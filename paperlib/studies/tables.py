@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-import torch
 
-from paperlib import console, files
+from paperlib import console, devices, files
 from paperlib.lab import Lab
 from paperlib.workspace import store
 from paperlib.workspace.store import Run
@@ -49,12 +48,8 @@ class Study:
 
     def measured(self, run: Run, count: int) -> pd.DataFrame:
         """On one CPU thread, which makes it repeatable. The last column shows a file is whole."""
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
+        with devices.one_thread():
             rows = self.measure(run, count)
-        finally:
-            torch.set_num_threads(threads)
         return rows.assign(rows=len(rows))
 
     def stored_seeds(self, lab: Lab) -> set[int]:

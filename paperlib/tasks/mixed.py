@@ -6,7 +6,7 @@ import random
 from collections.abc import Sequence
 
 from paperlib.config import VARIABLES, DataConfig, check, check_choice
-from paperlib.data import Dataset
+from paperlib.data import Dataset, as_random
 from paperlib.problems import Equation, Operand, Problem
 from paperlib.tasks.chains import Chains, why_not_chains
 
@@ -36,6 +36,7 @@ def draw(rng: random.Random, kind: str, depth: int, constants: Sequence[int]) ->
     check_choice("kind of dummy", kind, [*KINDS, ANY])
     check("depth", depth, 1, len(VARIABLES))
     check("the number of equations", len(constants), depth, len(VARIABLES))
+    rng, constants = as_random(rng), list(map(int, constants))
     names = rng.sample(VARIABLES, len(VARIABLES))
     equations = []
     for i, constant in enumerate(constants):
@@ -63,6 +64,7 @@ def _source(kind: str, depth: int, i: int, chance: float) -> int | None:
 def draw_numbers(rng: random.Random, style: str, count: int, max_constant: int) -> list[int]:
     """`count` constants in one of the `STYLES`."""
     check_choice("style of numbers", style, STYLES)
+    rng = as_random(rng)
     if style in ("uniform", "one digit", "any length"):
         limits = {"uniform": [max_constant], "one digit": [9]}.get(style, [9, 99, max_constant])
         return [rng.randint(0, min(rng.choice(limits), max_constant)) for _ in range(count)]
@@ -78,6 +80,7 @@ def draw_numbers(rng: random.Random, style: str, count: int, max_constant: int) 
 
 def draw_mixed(rng: random.Random, depth: int, n_equations: int, config: DataConfig) -> Problem:
     """Any kind of dummy, and any style of numbers."""
+    rng = as_random(rng)
     styles = ALIKE if config.alike and rng.random() < config.alike else INDEPENDENT
     (style,) = rng.choices(list(styles), list(styles.values()))
     constants = draw_numbers(rng, style, n_equations, config.max_constant)

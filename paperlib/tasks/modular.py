@@ -6,7 +6,7 @@ import math
 import random
 
 from paperlib.config import MODULAR_VARIABLES, DataConfig, check, check_choice
-from paperlib.data import Dataset
+from paperlib.data import Dataset, as_random
 from paperlib.problems import OPERATORS, Equation, Operand, Problem
 from paperlib.tasks.base import Task
 from paperlib.tasks.chains import why_not_chains
@@ -28,6 +28,7 @@ def draw(
     check("the number of equations", sum(config.chains), 1, len(MODULAR_VARIABLES))
     check("depth", depth, 1, max(config.chains))
     check_choice("operator", operator or "+", OPERATORS)
+    rng = as_random(rng)
     letters = iter(rng.sample(MODULAR_VARIABLES, sum(config.chains)))
     chains = [[next(letters) for _ in range(length)] for length in config.chains]
     needed = rng.choice([chain for chain in chains if len(chain) >= depth])[:depth]

@@ -86,13 +86,11 @@ def time_updates(
     else:
         problems = data.make_chains(size, depth=2, n_equations=n_equations)
     examples = Examples(problems, config.model, device)
-    trainer, threads = Trainer(model, config.recipe), torch.get_num_threads()
-    torch.set_num_threads(1)
-    times: list[float] = []
-    while len(times) < 2 or (len(times) < count and sum(times) < seconds):
-        start = time.perf_counter()
-        trainer.step(examples.source, examples.answers)
-        trainer.loss_sum.item()
-        times.append(time.perf_counter() - start)
-    torch.set_num_threads(threads)
+    trainer, times = Trainer(model, config.recipe), list[float]()
+    with devices.one_thread():
+        while len(times) < 2 or (len(times) < count and sum(times) < seconds):
+            start = time.perf_counter()
+            trainer.step(examples.source, examples.answers)
+            trainer.loss_sum.item()
+            times.append(time.perf_counter() - start)
     return times

@@ -95,4 +95,6 @@ def cluster(address: str) -> Iterator[Executor]:
     except (OSError, ValueError):
         raise ValueError(f"no Dask scheduler answers at {address}") from None
     with client:  # closing it cancels whatever is unfinished
-        yield client.get_executor(pure=False)
+        executor = client.get_executor(pure=False)
+        executor.worker_count = lambda: len(client.nthreads())
+        yield executor

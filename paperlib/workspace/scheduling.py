@@ -6,9 +6,17 @@ import json
 import shutil
 import time
 from collections.abc import Iterable, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    CancelledError,
+    Executor,
+    Future,
+    wait,
+)
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -17,6 +25,8 @@ from paperlib.config import RunConfig
 from paperlib.workspace import executors, own, runs, store
 from paperlib.workspace.estimates import work
 from paperlib.workspace.progress import Progress, label
+
+_LOST = "the Dask scheduler was lost. Finished runs are stored; run again to resume"
 
 
 class RunsFailed(RuntimeError):
@@ -70,7 +80,7 @@ class _Queue:
         self.waiting, self.results, self.free, self.remote = list(todo), results, slots, remote
         self.running: dict[Future[dict[str, bytes]], tuple[RunConfig, str, FileLock]] = {}
         self.failed: dict[RunConfig, str] = {}
-        self.locks = ExitStack()
+        self.locks, self.had_workers = ExitStack(), True
         (results / ".partial").mkdir(parents=True, exist_ok=True)
 
     def scratch(self, config: RunConfig) -> Path:
@@ -89,6 +99,8 @@ class _Queue:
                 elif self.waiting:  # another process holds what is left
                     time.sleep(0.5)
                 self.progress.update({c: self.scratch(c) for c, _, _ in self.running.values()})
+                if self.remote:
+                    self.watch_cluster(executor)
         except BrokenExecutor:
             raise RunsFailed("a worker died, perhaps out of memory. Run again to resume") from None
         finally:
@@ -96,6 +108,15 @@ class _Queue:
         if self.failed:
             config, cause = next(iter(self.failed.items()))
             raise RunsFailed(f"{len(self.failed)} run(s) failed, first {label(config)}: {cause}")
+
+    def watch_cluster(self, executor: Any) -> None:
+        try:
+            has_workers = executor.worker_count() > 0
+        except Exception:  # Dask has many ways to say so
+            raise RunsFailed(_LOST) from None
+        if self.had_workers and not has_workers:
+            print("The scheduler has no workers; waiting for one to join.", file=console.stream())
+        self.had_workers = has_workers
 
     def start(self, config: RunConfig, executor: Executor) -> bool:
         """Whether `config` has left the queue: submitted, failed, or finished by someone else."""
@@ -128,6 +149,8 @@ class _Queue:
             contents = future.result()
             if json.loads(contents[store.RECORD])["key"] != store.key(config):
                 raise ValueError("its worker has another version of paperlib")
+        except CancelledError:
+            raise RunsFailed(_LOST) from None
         except (BrokenExecutor, OSError):  # no other run would fare better
             raise
         except Exception as error:

@@ -6,6 +6,7 @@ import gzip
 import hashlib
 import io
 import json
+import math
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,15 @@ import safetensors.torch
 from torch import nn
 
 from paperlib import released, tasks
-from paperlib.config import OWN, DataConfig, ModelConfig, Recipe, RunConfig, setting_name
+from paperlib.config import (
+    OWN,
+    DataConfig,
+    ModelConfig,
+    Recipe,
+    RunConfig,
+    check_choice,
+    setting_name,
+)
 from paperlib.files import reading
 from paperlib.models import Transformer, build_model
 from paperlib.workspace import locations
@@ -134,8 +143,6 @@ class Run:
                 )
             if missing := _RECORD_FIELDS - set(record):
                 raise ValueError(f"it lacks {', '.join(sorted(missing))}")
-            if not isinstance(record["accuracy"].get("validation"), int | float):
-                raise ValueError("it lacks the validation accuracy")
             run = cls(folder, config_from(record["config"]), record)
             if expected and run.config != expected:
                 raise ValueError("it is the record of another run")
@@ -161,6 +168,8 @@ class Run:
             self.read(WEIGHTS)
 
     def accuracy(self, split: str) -> float:
+        """As recorded. Reading the predictions checks the record against them."""
+        check_choice("split", split, self.predictions.split.unique())
         return self.record["accuracy"][split]
 
     @property
@@ -181,12 +190,16 @@ class Run:
     def predictions(self) -> pd.DataFrame:
         """A row for each problem scored; `split` is validation, test or fresh."""
         content = io.BytesIO(self.read(PREDICTIONS))
-        if not self.config.data.source:
-            return pd.read_csv(content, compression="gzip", dtype={"prediction": "Int64"})
         text = dict.fromkeys(("problem", "prediction", "answer", "group"), "string")
-        return pd.read_csv(
-            content, compression="gzip", dtype=text, keep_default_na=False, na_values=[""]
+        types = text if self.config.data.source else {"prediction": "Int64"}
+        table = pd.read_csv(
+            content, compression="gzip", dtype=types, keep_default_na=False, na_values=[""]
         )
+        with reading(self.folder / RECORD):
+            for split, accuracy in table.groupby("split").correct.mean().items():
+                if not math.isclose(self.record["accuracy"].get(split, -1), accuracy):
+                    raise ValueError(f"its {split} accuracy is missing, or is not its predictions'")
+        return table
 
     def model(self, cls: type[nn.Module] | None = None) -> Transformer:
         """The trained model, on the CPU and in evaluation mode."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from torch import nn
 from paperlib import evaluation, files, halting, tasks, tokens
 from paperlib.config import OWN, SHIPPED_MODELS, TEXT_MARKS, DataConfig, ModelConfig
 from paperlib.models import CLASSES, Transformer, config_of
-from paperlib.problems import Example, Text, as_problem
+from paperlib.problems import Example, Problem, Text, as_problem
 from paperlib.tasks import rows
 from paperlib.tasks.mixed import GENERAL_DATA
 from paperlib.tasks.modular import MODULUS
@@ -137,6 +137,28 @@ def caveat(model: nn.Module, problem: Example) -> str | None:
     if tasks.why_unfamiliar(problem, GENERAL_DATA):
         return f'{text}; the model "ponder-general" knows more, but not this either'
     return f'{text}; try the model "ponder-general"'
+
+
+def weak_spot(model: nn.Module, problem: Example) -> str | None:
+    """A hint for numbers that the paper's data allows but seldom draws, or None."""
+    trained_on = getattr(model, "trained_on", None)
+    if not (isinstance(problem, Problem) and trained_on and trained_on.task_name == "chains"):
+        return None
+    numbers = problem.constants
+    if len(set(numbers)) < len(numbers) or (problem.depth > 1 and problem.answer % 100 == 0):
+        return 'it often errs on equal numbers and round totals; try the model "ponder-general"'
+    return None
+
+
+def best_for(problem: Example, load: Callable[[str], nn.Module] = load) -> str:
+    """The default model, unless it cannot read `problem` and another shipped model can."""
+    for name in ("ponder", "ponder-modular"):
+        is_wrong_kind = isinstance(problem, Problem) and bool(problem.modulus) != (
+            "modular" in name
+        )
+        if not is_wrong_kind and tokens.input_of(problem, config_of(load(name)).vocabulary):
+            return name
+    return "ponder"
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:

@@ -13,7 +13,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from paperlib import positions, tasks
-from paperlib.config import DataConfig, ModelConfig, Preset, Recipe, RunConfig
+from paperlib.config import DataConfig, ModelConfig, Preset, Recipe, RunConfig, plain_value
 
 Options = Mapping[str, Any]
 
@@ -86,7 +86,7 @@ def checked(options: Options) -> dict[str, Any]:
 
 
 def _value(name: str, annotation: str, value: Any) -> Any:
-    value = value.item() if hasattr(value, "item") and not getattr(value, "ndim", 0) else value
+    value = plain_value(value)
     if value is None and annotation.endswith("None"):
         return None
     if annotation.startswith("tuple"):
