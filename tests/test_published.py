@@ -113,10 +113,8 @@ def test_plain_is_the_paper_but_for_its_size_and_its_rows_get_equal_updates():
 
 
 def test_acts_tau_won_its_search():
-    assert (
-        analysis.choose_beta(Lab().obtain(exits.TAU_SEARCH), LAPTOP.beta_tie).config.recipe.tau
-        == exits.TAU
-    )
+    winner = analysis.choose_beta(Lab().obtain(exits.TAU_SEARCH), LAPTOP.beta_tie).config
+    assert (winner.parent.recipe.tau, winner.recipe.tau) == exits.TAU
 
 
 def test_each_committed_image_was_drawn_with_its_committed_table():

@@ -22,8 +22,8 @@ from paperlib.studies.tables import Study
 from paperlib.workspace.store import Run
 from paperlib.workspace.variants import changing
 
-TAUS = (0.01, 0.001)
-TAU = 0.01  # the winner of `TAU_SEARCH`, by the rule that chose β
+TAUS = ((0.001, 0.001), (0.01, 0.01), (0.1, 0.1), (0.01, 0.1))  # in pretraining, and fine-tuning
+TAU = TAUS[-1]  # the winner of `TAU_SEARCH`, by the rule that chose β
 ALLOWED_LOSS = 0.005  # of Loop's validation accuracy
 CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
 TOLERANCES = tuple(round(0.025 * i, 3) for i in range(2, 33))
@@ -31,13 +31,15 @@ EXITS = {("confidence exit", x): halting.confident(x) for x in CONFIDENCES}
 EXITS |= {("convergence exit", x): halting.converged(x) for x in TOLERANCES}
 
 
-def act(tau: float) -> Cell:
-    return Cell("ponder", ROW4, then=changing(halting="act", tau=tau, pretraining_tau=tau))
+def act(pretraining_tau: float, tau: float) -> Cell:
+    return Cell(
+        "ponder", ROW4, then=changing(halting="act", tau=tau, pretraining_tau=pretraining_tau)
+    )
 
 
 NOTEBOOK = "11_budget"
-CELLS = {"exits": [Cell("loop", ROW4), Cell("ponder", ROW4), act(TAU)]}
-ALSO_PUBLISHED = TAU_SEARCH = [act(tau).config(LAPTOP, TUNING_SEED) for tau in TAUS]
+CELLS = {"exits": [Cell("loop", ROW4), Cell("ponder", ROW4), act(*TAU)]}
+ALSO_PUBLISHED = TAU_SEARCH = [act(*taus).config(LAPTOP, TUNING_SEED) for taus in TAUS]
 
 
 def each_step(
