@@ -1,4 +1,4 @@
-"""Greedy decoding with real early exit. Every function returns rows in the order it was given."""
+"""Answers, with real early exit. Every function returns rows in the order it was given."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from typing import Any
 
 import pandas as pd
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from paperlib import devices, halting, released, tokens
+from paperlib import decoding, devices, halting, released, tokens
 from paperlib.config import TEXT_MARKS, check
+from paperlib.decoding import decoder_of, greedy
 from paperlib.models import Input, Ponder, Transformer, as_steps, config_of, device_of
 from paperlib.problems import Example
 
@@ -23,7 +23,8 @@ BATCH_CHARACTERS = 6000  # keeps a batch's states in the CPU's cache
 SMALL_WIDTH = 128  # up to here, more threads gain little, and lose much on a busy machine
 MAX_STEPS = 1000
 
-Decoder = Callable[[Tensor], Tensor]  # the answers so far -> the logits of each next character
+Halted = Iterator[tuple[Tensor, Tensor, int | None]]  # rows of a batch, their answers, their step
+Answerer = Callable[[int, Tensor], Tensor]  # a step and rows of a batch -> their answers' tokens
 
 
 def predict(
@@ -34,28 +35,43 @@ def predict(
     max_steps: int | None = None,
 ) -> pd.DataFrame:
     """A row per problem: problem, prediction, answer, correct, steps."""
-    n_steps, vocabulary = step_count(model, max_steps), config_of(model).vocabulary
+    n_steps = step_count(model, max_steps)
     if halt is not None:
         _check_rule(model, halt)
-    predictions: list[Any] = [None] * len(problems)
-    steps: list[int | None] = [None] * len(problems)
-    with evaluating(model):
-        for rows, source in batches(model, problems):
-            for local, written, step in _answers(model, source, halt, n_steps):
-                answers = tokens.decode(written, vocabulary)
-                for i, answer in zip(local.tolist(), answers, strict=True):
-                    predictions[rows[i]], steps[rows[i]] = answer, step
-    table = _table(problems, predictions, vocabulary)
-    return table.assign(steps=pd.array(steps, dtype="Int64" if None in steps else "int64"))
+    return _collect(model, problems, lambda _, source: _answers(model, source, halt, n_steps))
 
 
 def score(model: nn.Module, problems: Sequence[Example]) -> pd.DataFrame:
     """`predict`'s table, with each problem's expected halting step and its group."""
-    table = predict(model, problems)
-    p = _chances(model, halting_logits(model, problems, config_of(model).steps))
-    expected = (p * torch.arange(1, p.shape[1] + 1)).sum(dim=1).double().numpy().round(3)
-    table["expected_steps"] = pd.Series(expected).where(table.steps.notna())
+    config, expected = config_of(model), torch.full([len(problems)], torch.nan)
+
+    def answers(rows: list[int], source: Tensor) -> Halted:
+        halts, answer = _all_steps(model, source, config.steps)
+        if halts is not None:
+            p = _chances(model, halts.float().cpu())
+            expected[rows] = (p * torch.arange(1, p.shape[1] + 1)).sum(dim=1)
+        return _afterwards(source, halts, answer, halting.default_rule(config.halting))
+
+    table = _collect(model, problems, answers)
+    table["expected_steps"] = expected.double().numpy().round(3)
     return table.join(pd.DataFrame([problem.group for problem in problems]))
+
+
+def _collect(
+    model: nn.Module, problems: Sequence[Example], answers: Callable[[list[int], Tensor], Halted]
+) -> pd.DataFrame:
+    vocabulary = config_of(model).vocabulary
+    predictions: list[Any] = [None] * len(problems)
+    steps: list[int | None] = [None] * len(problems)
+    with evaluating(model):
+        for rows, source in batches(model, problems):
+            for local, written, step in answers(rows, source):
+                for i, answer in zip(
+                    local.tolist(), tokens.decode(written, vocabulary), strict=True
+                ):
+                    predictions[rows[i]], steps[rows[i]] = answer, step
+    table = _table(problems, predictions, vocabulary)
+    return table.assign(steps=pd.array(steps, dtype="Int64" if None in steps else "int64"))
 
 
 def each_step(
@@ -65,27 +81,33 @@ def each_step(
 
     λ_N is shown as 1, which is what makes p sum to 1. Vanilla and Loop have λ = 0 before that.
     """
-    n_steps, config = step_count(model, max_steps), config_of(model)
+    n_steps, vocabulary = step_count(model, max_steps), config_of(model).vocabulary
     predictions: list[Any] = [None] * (len(problems) * n_steps)
     logits = torch.full((len(problems), n_steps), torch.nan)
     with evaluating(model):
         for rows, source in batches(model, problems):
-            halts, decoder_at = _all_steps(model, source, n_steps)
-            if halts is None or halts.shape[1] != n_steps:
-                raise ValueError("trace needs a paperlib model, or one that halts within its steps")
+            halts, written = _every_answer(model, source, n_steps)
             logits[rows] = halts.float().cpu()
-            for n in range(n_steps):
-                written, _ = greedy(model, decoder_at(n + 1), source)
-                for row, answer in zip(
-                    rows, tokens.decode(written, config.vocabulary), strict=True
-                ):
-                    predictions[row * n_steps + n] = answer
+            for row, each in zip(rows, written, strict=True):
+                predictions[row * n_steps : (row + 1) * n_steps] = tokens.decode(each, vocabulary)
     lambdas = logits.sigmoid().index_fill(1, torch.tensor(n_steps - 1), 1.0)
-    table = _table([p for p in problems for _ in range(n_steps)], predictions, config.vocabulary)
+    table = _table([p for p in problems for _ in range(n_steps)], predictions, vocabulary)
     table.insert(1, "step", list(range(1, n_steps + 1)) * len(problems))
     table.insert(2, "lambda", lambdas.flatten().double().numpy())
     table.insert(3, "p", _chances(model, logits).flatten().double().numpy())
     return table
+
+
+def _every_answer(model: nn.Module, source: Tensor, n_steps: int) -> tuple[Tensor, Tensor]:
+    """The halting logits, (batch, N), and each step's answer, (batch, N, answer length)."""
+    if isinstance(model, Ponder) and decoding.shares_passes(model):
+        states, padding, logits = _encoded(model, source, n_steps)
+        return logits, decoding.at_every_step(model, states, padding)
+    halts, answer = _all_steps(model, source, n_steps)
+    if halts is None or halts.shape[1] != n_steps:
+        raise ValueError("trace needs a paperlib model, or one that halts within its steps")
+    rows = torch.arange(len(source), device=source.device)
+    return halts, torch.stack([answer(n + 1, rows) for n in range(n_steps)], dim=1)
 
 
 def halting_logits(model: nn.Module, problems: Sequence[Example], n_steps: int) -> Tensor:
@@ -107,11 +129,11 @@ def _chances(model: nn.Module, logits: Tensor) -> Tensor:
 
 def _answers(
     model: nn.Module, source: Tensor, halt: halting.HaltRule | None, n_steps: int
-) -> Iterator[tuple[Tensor, Tensor, int | None]]:
-    """Rows of `source`, their answers' tokens and their step, as they halt and leave the batch."""
+) -> Halted:
+    """Rows leave the batch as they halt, unless only the model's `forward` is known."""
     rule = halt or halting.default_rule(config_of(model).halting)
     if not _runs_step_by_step(model):
-        yield from _answers_by_forward(model, source, rule, n_steps)
+        yield from _afterwards(source, *_all_steps(model, source, n_steps), rule)
         return
     assert isinstance(model, Transformer)
     rows, x = torch.arange(len(source), device=source.device), model.embed(source)
@@ -131,73 +153,57 @@ def _answers(
             x = Input(*(part[go] for part in x))
 
 
-def _answers_by_forward(
-    model: nn.Module, source: Tensor, rule: halting.HaltRule, n_steps: int
-) -> Iterator[tuple[Tensor, Tensor, int | None]]:
-    """The same for a module of which only `forward` is known. No row leaves early."""
+def _afterwards(
+    source: Tensor, halts: Tensor | None, answer: Answerer, rule: halting.HaltRule
+) -> Halted:
+    """The same, once every row has taken every step."""
     rows = torch.arange(len(source), device=source.device)
-    halts, decoder_at = _all_steps(model, source, n_steps)
     if halts is None:
-        yield rows, greedy(model, decoder_at(1), rows)[0], None
+        yield rows, answer(1, rows), None
         return
     steps = halting.halting_step(halts, partial(_ask, rule))
     for step in steps.unique().tolist():
-        yield rows[steps == step], greedy(model, decoder_at(step), rows)[0][steps == step], step
+        yield rows[steps == step], answer(step, rows[steps == step]), step
 
 
 def _runs_step_by_step(model: nn.Module) -> bool:
     return type(model).forward in (Transformer.forward, Ponder.forward)
 
 
-def _all_steps(
-    model: nn.Module, source: Tensor, n_steps: int
-) -> tuple[Tensor | None, Callable[[int], Decoder]]:
-    """The halting logits, (batch, N), and for any step the decoder that stops there."""
-    if isinstance(model, Transformer) and _runs_step_by_step(model):
-        x = model.embed(source)
-        states = model.encode(x, n_steps)
-        logits = torch.stack([_halting_logit(model, state) for state in states], dim=1)
-        return logits, lambda n: decoder_of(model, states[:n], x.padding)
+def _encoded(model: Transformer, source: Tensor, n: int) -> tuple[list[Tensor], Tensor, Tensor]:
+    """h_1 … h_n, their padding, and their halting logits."""
+    states = model.encode(x := model.embed(source), n)
+    return states, x.padding, torch.stack([_halting_logit(model, h) for h in states], dim=1)
 
-    def forward(prefix: Tensor, n: int) -> tuple[Tensor, Tensor | None]:
+
+def _all_steps(model: nn.Module, source: Tensor, n_steps: int) -> tuple[Tensor | None, Answerer]:
+    """The halting logits, (batch, N), and a way to get the answers at any step."""
+    if isinstance(model, Transformer) and _runs_step_by_step(model):
+        states, padding, logits = _encoded(model, source, n_steps)
+
+        def from_states(n: int, rows: Tensor) -> Tensor:
+            own = states[:n] if len(rows) == len(source) else [h[rows] for h in states[:n]]
+            return greedy(model, decoder_of(model, own, padding[rows]), rows)[0]
+
+        return logits, from_states
+
+    def forward(rows: Tensor | slice, prefix: Tensor, n: int) -> tuple[Tensor, Tensor | None]:
         count = [n] if n != config_of(model).steps else []
-        return as_steps(model, model(source, prefix, *count))
+        return as_steps(model, model(source[rows], prefix, *count))
 
     if isinstance(model, Transformer) and not isinstance(model, Ponder):
         never = torch.full((len(source), n_steps), -torch.inf, device=source.device)
-        return never, lambda n: lambda prefix: forward(prefix, n)[0][:, 0]
-    _, halts = forward(torch.full_like(source[:, :1], tokens.CLS), n_steps)
-    return halts, lambda n: lambda prefix: forward(prefix, n_steps)[0][:, n - 1]
+        return never, lambda n, rows: greedy(model, lambda y: forward(rows, y, n)[0][:, 0], rows)[0]
+    _, halts = forward(slice(None), torch.full_like(source[:, :1], tokens.CLS), n_steps)
+    return halts, lambda n, rows: greedy(
+        model, lambda y: forward(rows, y, n_steps)[0][:, n - 1], rows
+    )[0]
 
 
 def _halting_logit(model: Transformer, state: Tensor) -> Tensor:
     if isinstance(model, Ponder):
         return model.halting_logit(state).float()
     return torch.full([len(state)], -torch.inf, device=state.device)
-
-
-def decoder_of(model: Transformer, states: Sequence[Tensor], padding: Tensor) -> Decoder:
-    """The decoder if the encoder stops after `states`."""
-    if not (isinstance(model, Ponder) and model.config.halting == "act"):
-        return partial(model.decode, memories=model.memories(states, padding))
-    halts = torch.stack([model.halting_logit(state) for state in states], dim=1)
-    return lambda y: halting.act_answers(model.decode_each(y, states, padding), halts)[:, -1]
-
-
-def greedy(model: nn.Module, decoder: Decoder, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """An answer's tokens for each of `rows`, and their logits."""
-    prefix = torch.full((len(rows), 1), tokens.CLS, device=rows.device)
-    for _ in range(config_of(model).answer_length):
-        logits = decoder(prefix)
-        prefix = torch.cat([prefix, logits[:, -1:].argmax(dim=-1)], dim=1)
-    return prefix[:, 1:], logits
-
-
-def probabilities(written: Tensor, logits: Tensor) -> Tensor:
-    """Of each character of greedy answers. What follows END is certain to be padding."""
-    ended = F.pad((written == tokens.END).cumsum(dim=1)[:, :-1], (1, 0)) > 0
-    padding = F.one_hot(written.new_tensor(tokens.PAD), logits.shape[2])
-    return torch.where(ended[..., None], padding, logits.float().softmax(dim=2))
 
 
 def _wanted_by(rule: halting.HaltRule) -> list[str]:
@@ -214,7 +220,7 @@ def _shown_to(
     for name in _wanted_by(rule):
         if name == "probabilities":
             decoder = decoder_of(model, states[1:], padding)
-            shown[name] = probabilities(*greedy(model, decoder, padding))
+            shown[name] = decoding.probabilities(*greedy(model, decoder, padding))
         else:
             shown[name] = states[-1 if name == "state" else -2] * (padding[:, 0].mT == 0)
     return shown

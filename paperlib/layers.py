@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from paperlib import positions, released
 from paperlib.config import ModelConfig
 
+Cache = list[Tensor] | None  # while decoding: the keys and values of the characters so far
+
 
 class Memory(NamedTuple):
     """What a decoder pass reads from the encoder."""
@@ -73,8 +75,12 @@ class Layer(nn.Module):
             y = F.scaled_dot_product_attention(q, k, v, bias, dropout)
         return y.transpose(1, 2).reshape(-1, self.config.width)
 
-    def self_attention(self, x: Tensor, batch: int, bias: Tensor) -> Tensor:
+    def self_attention(self, x: Tensor, batch: int, bias: Tensor, cache: Cache = None) -> Tensor:
         q, k, v = self.split(self.qkv(self.enter(x)), batch)
+        if cache:
+            k, v = torch.cat([cache[0], k], dim=2), torch.cat([cache[1], v], dim=2)
+        if cache is not None:
+            cache[:] = k, v
         return self.leave(x, self.out, self.attend(q, k, v, bias), 0)
 
     def feed_forward(self, x: Tensor) -> Tensor:
@@ -103,9 +109,9 @@ class DecoderLayer(Layer):
         keys, values = self.split(self.cross_kv(encoded.flatten(0, 1)), len(encoded))
         return Memory(keys, values, padding)
 
-    def forward(self, x: Tensor, causal: Tensor, memory: Memory) -> Tensor:
+    def forward(self, x: Tensor, causal: Tensor, memory: Memory, cache: Cache = None) -> Tensor:
         batch = len(memory.keys)
-        x = self.self_attention(x, batch, causal)
+        x = self.self_attention(x, batch, causal, cache)
         (q,) = self.split(self.cross_q(self.enter(x)), batch)
         x = self.leave(x, self.cross_out, self.attend(q, *memory), 1)
         return self.feed_forward(x)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -75,7 +75,7 @@ class Transformer(nn.Module):
         """What each decoder pass reads if the encoder stops after `states`."""
         return readouts.of(self.config).memories(self, states, padding)
 
-    def passes(self, prefix: Tensor, memories: Sequence[Memory]) -> Iterator[Tensor]:
+    def passes(self, prefix: Tensor, memories: Iterable[Memory]) -> Iterator[Tensor]:
         """The decoder's state after each pass, (batch, answer length, width)."""
         y = positions.of(self.config).embed_answer(self, prefix)
         causal = y.new_full((prefix.shape[1],) * 2, -torch.inf).triu(1)
@@ -154,7 +154,7 @@ def config_of(model: nn.Module) -> ModelConfig:
     """A model's vocabulary and answer length are the defaults unless it, or the model that it
     wraps, has a `config`."""
     configs = (getattr(module, "config", None) for module in model.modules())
-    return next((config for config in configs if isinstance(config, ModelConfig)), ModelConfig())
+    return next((c for c in configs if isinstance(c, ModelConfig)), None) or ModelConfig()
 
 
 def as_steps(

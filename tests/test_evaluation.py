@@ -6,9 +6,9 @@ import torch
 
 import paperlib
 from helpers import STYLES, tensors, tiny
-from paperlib import data, halting, tokens
+from paperlib import data, decoding, halting, tokens
 from paperlib.config import MODELS, PONDER_DECODERS, SMOKE
-from paperlib.evaluation import _answers, halting_logits
+from paperlib.evaluation import _answers, halting_logits, score
 from paperlib.models import Loop, Ponder
 from paperlib.studies import exits
 from paperlib.studies.catalogue import SHIPPED
@@ -140,10 +140,13 @@ def test_unfamiliar_problems_are_answered_with_a_warning(text, reason):
 
 
 @pytest.mark.parametrize("name", SHIPPED)
-def test_a_model_in_double_precision_gives_the_same_answers(name, chains):
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
+def test_a_model_cast_to_another_type_gives_the_same_answers(name, dtype, chains):
     problems = ["a=3, b=a*4, c=2-b, c=? mod 7"] if "modular" in name else chains.test
     expected = paperlib.solve(paperlib.load(name), problems)
-    assert paperlib.solve(paperlib.load(name).double(), problems).equals(expected)
+    cast = paperlib.solve(paperlib.load(name).to(dtype), problems)
+    assert cast.prediction.equals(expected.prediction)
+    assert cast.equals(expected) or dtype != torch.float64
 
 
 @pytest.mark.parametrize("base", [Loop, Ponder])
@@ -246,3 +249,40 @@ def test_no_problems_give_an_empty_table():
 def test_bad_input(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("style", STYLES)
+def test_cached_decoding_gives_the_logits_of_a_whole_pass(kind, style, chains):
+    model = tiny(kind, style).eval()
+    source, _ = tensors(model, chains.test)
+    with torch.no_grad():
+        states = model.encode(x := model.embed(source))
+        decoder = decoding.decoder_of(model, states, x.padding)
+        written, logits = decoding.greedy(model, decoder, source)
+        torch.testing.assert_close(logits, outputs(model, source, written)[0][:, -1])
+
+
+def test_a_trace_makes_as_many_decoder_passes_as_steps_for_each_character(chains):
+    model, passes = paperlib.load("ponder"), []
+    alone = [
+        paperlib.solve(model, chains.test, halt=halting.fixed(n), max_steps=n) for n in (1, 3, 30)
+    ]
+    traced = paperlib.trace(model, chains.test, max_steps=30)
+    for table in alone:
+        assert (
+            traced[traced.step == table.steps[0]].prediction.tolist() == table.prediction.tolist()
+        )
+    model.decoder[0].register_forward_hook(lambda *_: passes.append(1))
+    paperlib.trace(model, EASY, max_steps=100)
+    assert len(passes) == 100 * model.config.answer_length
+
+
+def test_scoring_runs_the_encoder_once_and_agrees_with_solve(chains):
+    model, rows = varied(chains.train), []
+    solved = paperlib.solve(model, chains.train)
+    expected = halting.expected_step(halting_logits(model, chains.train, 6))
+    model.encoder[0].register_forward_hook(lambda layer, inputs, _: rows.append(len(inputs[1])))
+    scored = score(model, chains.train)
+    assert sum(rows) == 6 * len(chains.train) and scored[list(solved)].equals(solved)
+    assert scored.expected_steps.tolist() == pytest.approx(expected.tolist(), abs=1e-3)

@@ -7,8 +7,8 @@ from paperlib import released
 
 ORDER = (
     "released config problems data tokens batches console devices files halting positions layers "
-    "readouts models optimisers training evaluation tasks experiments workspace report lab studies "
-    "commands __main__"
+    "readouts models optimisers training decoding evaluation tasks experiments workspace report "
+    "lab studies commands __main__"
 )
 
 

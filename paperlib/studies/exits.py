@@ -10,7 +10,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from paperlib import evaluation, halting, tasks, tokens
+from paperlib import decoding, evaluation, halting, tasks, tokens
 from paperlib.config import LAPTOP, TUNING_SEED
 from paperlib.experiments import ROW4, Cell
 from paperlib.lab import Lab
@@ -55,8 +55,8 @@ def each_step(
             x = model.embed(source)
             states = [x.embedded, *model.encode(x)]
             for n in range(config.steps):
-                decoder = evaluation.decoder_of(model, states[1 : n + 2], x.padding)
-                chances = evaluation.probabilities(*evaluation.greedy(model, decoder, source))
+                decoder = decoding.decoder_of(model, states[1 : n + 2], x.padding)
+                chances = decoding.probabilities(*decoding.greedy(model, decoder, source))
                 right[rows, n] = tokens.spells(chances, answers[rows])
                 for (name, setting), rule in EXITS.items():
                     seen = [chances] if name == "confidence exit" else [states[n + 1], states[n]]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import platform
 import random
-import statistics
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -37,14 +36,14 @@ from paperlib.config import (
 from paperlib.lab import Lab
 from paperlib.models import build_model
 from paperlib.problems import Problem
-from paperlib.studies import baseline
+from paperlib.studies import baseline, harder, timing
 from paperlib.training import History, Trainer, train
 from paperlib.workspace import executors, runs, scheduling, trained
 
 GOAL = 0.99  # validation accuracy
 PATIENCE = 6  # the baseline gets this many times our seconds
 RATES = (3e-4, 1e-3, 3e-3, 1e-2)
-TABLES = ("cases", "seeds", "rates", "flops", "scaling", "machine")
+TABLES = ("cases", "seeds", "rates", "flops", "scaling", "machine", "profile", "slowdowns")
 
 Row = dict[str, Any]
 
@@ -111,10 +110,19 @@ def measure(plan: Plan, device: str, workers: int | None) -> dict[str, list[Row]
     try:
         step, flops = train_step(plan, torch.device("cpu"))
         cases = [arrival, step, inference(plan)]
+        ponder = plan.preset.run("ponder", FIGURES)
+        modular = harder.MODULAR.config(plan.preset, 0)
+        profile = timing.profile(ponder, plan.steps)
+        slowdowns = [timing.stock_attention(run, plan.steps // 2) for run in (ponder, modular)]
         if (gpu := devices.resolve(device)).type == "cuda":
             cases.append(gpu_train_step(gpu))
     finally:
         torch.set_num_threads(threads)
+    problems = _problems(min(200, plan.sizes[0]))
+    slowdowns += [
+        timing.busy_machine(problems, plan.rounds),
+        timing.long_trace(problems, plan.rounds),
+    ]
     scaling = []
     for size in plan.sizes:
         with executors.local(1) as fresh_process:
@@ -126,7 +134,8 @@ def measure(plan: Plan, device: str, workers: int | None) -> dict[str, list[Row]
         "python": platform.python_version(),
         "torch": torch.__version__,
     }
-    return dict(zip(TABLES, (cases, seeds, rates, [flops], scaling, [machine]), strict=True))
+    measured = cases, seeds, rates, [flops], scaling, [machine], profile, slowdowns
+    return dict(zip(TABLES, measured, strict=True))
 
 
 def seeds_to_goal(plan: Plan, seeds: Sequence[int], workers: int) -> list[Row]:
@@ -226,13 +235,13 @@ def train_step(plan: Plan, device: torch.device) -> tuple[Row, Row]:
     def theirs() -> None:
         baseline.train_step(stock, adam, *examples.take(next(their_rows)), recipe)
 
-    theirs_s, ours_s = _race([theirs, ours], plan.steps, device)
+    theirs_s, ours_s = timing.race([theirs, ours], plan.steps, device)
     counted = min(plan.steps, POOL)
     with FlopCounterMode(display=False) as counter:
         for rows in islice(batch_order(examples, recipe, 0), counted):
             trainer.step(*examples.take(rows))
     matrix = torch.randn(1024, 1024, device=device)
-    (matmul_s,) = _race([lambda: matrix @ matrix], counted, device)
+    (matmul_s,) = timing.race([lambda: matrix @ matrix], counted, device)
     achieved, peak = counter.get_total_flops() / counted / ours_s, 2 * 1024**3 / matmul_s
     flops = {"step_gflops": achieved / 1e9, "matmul_gflops": peak / 1e9, "share": achieved / peak}
     return _case("train_step", "cpu", theirs_s, ours_s), flops
@@ -252,7 +261,7 @@ def inference(plan: Plan) -> Row:
         lambda: baseline.answer(stock, problems, steps),
         lambda: trained.solve(model, problems),
     ]
-    times = _race(sides, plan.rounds, torch.device("cpu"), warm_up=False)
+    times = timing.race(sides, plan.rounds, torch.device("cpu"), warm_up=False)
     return _case("inference", "cpu", *times) | {"ours_accuracy": solved.correct.mean()}
 
 
@@ -285,21 +294,6 @@ def cost_of(size: int) -> list[Row]:
         seconds, megabytes = time.perf_counter() - start, (peak - before) / 1e6
         rows.append({"task": task, "problems": size, "seconds": seconds, "megabytes": megabytes})
     return rows
-
-
-def _race(
-    sides: Sequence[Callable[[], object]], rounds: int, device: torch.device, warm_up: bool = True
-) -> list[float]:
-    """Each side's mean seconds, the sides taking turns."""
-    times: list[list[float]] = [[] for _ in sides]
-    for _ in range(rounds + warm_up):
-        for side, record in zip(sides, times, strict=True):
-            start = time.perf_counter()
-            side()
-            if device.type == "cuda":
-                torch.cuda.synchronize(device)
-            record.append(time.perf_counter() - start)
-    return [statistics.mean(record[warm_up:]) for record in times]
 
 
 def _case(case: str, device: str, baseline_s: float, ours_s: float) -> Row:
