@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from paperlib import released
 
 if TYPE_CHECKING:
+    from paperlib.commands.panel import explore as explore
     from paperlib.data import Dataset as Dataset
     from paperlib.data import make_dataset as make_dataset
     from paperlib.data import make_sums as make_sums
@@ -45,6 +46,7 @@ _HOMES = {
     "load": "workspace.trained",
     "save": "workspace.trained",
     "activations": "workspace.inside",
+    "explore": "commands.panel",
     "Lab": "lab",
     "sweep": "studies.sweeps",
     "plot_sweep": "studies.sweeps",

@@ -24,7 +24,7 @@ SMALL_WIDTH = 128  # up to here, more threads gain little, and lose much on a bu
 MAX_STEPS = 1000
 
 Halted = Iterator[tuple[Tensor, Tensor, int | None]]  # rows of a batch, their answers, their step
-Answerer = Callable[[int, Tensor], Tensor]  # a step and rows of a batch -> their answers' tokens
+Answerer = Callable[[int, Tensor], tuple[Tensor, Tensor]]  # a step and rows -> what `greedy` gives
 
 
 def predict(
@@ -46,9 +46,9 @@ def score(model: nn.Module, problems: Sequence[Example]) -> pd.DataFrame:
     config, expected = config_of(model), torch.full([len(problems)], torch.nan)
 
     def answers(rows: list[int], source: Tensor) -> Halted:
-        halts, answer = _all_steps(model, source, config.steps)
+        halts, answer = all_steps(model, source, config.steps)
         if halts is not None:
-            p = _chances(model, halts.float().cpu())
+            p = chances(model, halts.float().cpu())
             expected[rows] = (p * torch.arange(1, p.shape[1] + 1)).sum(dim=1)
         return _afterwards(source, halts, answer, halting.default_rule(config.halting))
 
@@ -94,7 +94,7 @@ def each_step(
     table = _table([p for p in problems for _ in range(n_steps)], predictions, vocabulary)
     table.insert(1, "step", list(range(1, n_steps + 1)) * len(problems))
     table.insert(2, "lambda", lambdas.flatten().double().numpy())
-    table.insert(3, "p", _chances(model, logits).flatten().double().numpy())
+    table.insert(3, "p", chances(model, logits).flatten().double().numpy())
     return table
 
 
@@ -103,11 +103,11 @@ def _every_answer(model: nn.Module, source: Tensor, n_steps: int) -> tuple[Tenso
     if isinstance(model, Ponder) and decoding.shares_passes(model):
         states, padding, logits = _encoded(model, source, n_steps)
         return logits, decoding.at_every_step(model, states, padding)
-    halts, answer = _all_steps(model, source, n_steps)
+    halts, answer = all_steps(model, source, n_steps)
     if halts is None or halts.shape[1] != n_steps:
         raise ValueError("trace needs a paperlib model, or one that halts within its steps")
     rows = torch.arange(len(source), device=source.device)
-    return halts, torch.stack([answer(n + 1, rows) for n in range(n_steps)], dim=1)
+    return halts, torch.stack([answer(n + 1, rows)[0] for n in range(n_steps)], dim=1)
 
 
 def halting_logits(model: nn.Module, problems: Sequence[Example], n_steps: int) -> Tensor:
@@ -116,13 +116,14 @@ def halting_logits(model: nn.Module, problems: Sequence[Example], n_steps: int) 
     if isinstance(model, Ponder) or not isinstance(model, Transformer):
         with evaluating(model):
             for rows, source in batches(model, problems):
-                if (halts := _all_steps(model, source, n_steps)[0]) is not None:
+                if (halts := all_steps(model, source, n_steps)[0]) is not None:
                     found.update(zip(rows, halts.float().cpu(), strict=True))
     absent = next(iter(found.values())) * torch.nan if found else torch.full([n_steps], -torch.inf)
     return torch.stack([absent, *(found.get(i, absent) for i in range(len(problems)))])[1:]
 
 
-def _chances(model: nn.Module, logits: Tensor) -> Tensor:
+def chances(model: nn.Module, logits: Tensor) -> Tensor:
+    """p_n or, under ACT, the steps' weights."""
     is_act = config_of(model).halting == "act"
     return halting.act_weights(logits) if is_act else halting.halting_distribution(logits)
 
@@ -133,7 +134,7 @@ def _answers(
     """Rows leave the batch as they halt, unless only the model's `forward` is known."""
     rule = halt or halting.default_rule(config_of(model).halting)
     if not _runs_step_by_step(model):
-        yield from _afterwards(source, *_all_steps(model, source, n_steps), rule)
+        yield from _afterwards(source, *all_steps(model, source, n_steps), rule)
         return
     assert isinstance(model, Transformer)
     rows, x = torch.arange(len(source), device=source.device), model.embed(source)
@@ -159,11 +160,11 @@ def _afterwards(
     """The same, once every row has taken every step."""
     rows = torch.arange(len(source), device=source.device)
     if halts is None:
-        yield rows, answer(1, rows), None
+        yield rows, answer(1, rows)[0], None
         return
     steps = halting.halting_step(halts, partial(_ask, rule))
     for step in steps.unique().tolist():
-        yield rows[steps == step], answer(step, rows[steps == step]), step
+        yield rows[steps == step], answer(step, rows[steps == step])[0], step
 
 
 def _runs_step_by_step(model: nn.Module) -> bool:
@@ -176,14 +177,14 @@ def _encoded(model: Transformer, source: Tensor, n: int) -> tuple[list[Tensor], 
     return states, x.padding, torch.stack([_halting_logit(model, h) for h in states], dim=1)
 
 
-def _all_steps(model: nn.Module, source: Tensor, n_steps: int) -> tuple[Tensor | None, Answerer]:
+def all_steps(model: nn.Module, source: Tensor, n_steps: int) -> tuple[Tensor | None, Answerer]:
     """The halting logits, (batch, N), and a way to get the answers at any step."""
     if isinstance(model, Transformer) and _runs_step_by_step(model):
         states, padding, logits = _encoded(model, source, n_steps)
 
-        def from_states(n: int, rows: Tensor) -> Tensor:
+        def from_states(n: int, rows: Tensor) -> tuple[Tensor, Tensor]:
             own = states[:n] if len(rows) == len(source) else [h[rows] for h in states[:n]]
-            return greedy(model, decoder_of(model, own, padding[rows]), rows)[0]
+            return greedy(model, decoder_of(model, own, padding[rows]), rows)
 
         return logits, from_states
 
@@ -193,11 +194,11 @@ def _all_steps(model: nn.Module, source: Tensor, n_steps: int) -> tuple[Tensor |
 
     if isinstance(model, Transformer) and not isinstance(model, Ponder):
         never = torch.full((len(source), n_steps), -torch.inf, device=source.device)
-        return never, lambda n, rows: greedy(model, lambda y: forward(rows, y, n)[0][:, 0], rows)[0]
+        return never, lambda n, rows: greedy(model, lambda y: forward(rows, y, n)[0][:, 0], rows)
     _, halts = forward(slice(None), torch.full_like(source[:, :1], tokens.CLS), n_steps)
     return halts, lambda n, rows: greedy(
         model, lambda y: forward(rows, y, n_steps)[0][:, n - 1], rows
-    )[0]
+    )
 
 
 def _halting_logit(model: Transformer, state: Tensor) -> Tensor:

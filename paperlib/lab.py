@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from paperlib import config, devices, files
 from paperlib.config import PRESETS, RunConfig, Setting
 from paperlib.experiments import PAPER_CELLS, Cell
-from paperlib.report import analysis
+from paperlib.report import analysis, plots
 from paperlib.workspace import locations, scheduling, store, variants
 from paperlib.workspace.store import Run
 
@@ -151,15 +151,14 @@ class Lab:
         table: pd.DataFrame,
         *,
         caption: str | None = None,
-        **texts: str,
+        **texts: str | bytes,
     ) -> Figure:
         """Caption `figure`; given a workspace, write `figures/<name>` as PNG, PDF and CSV.
 
         The PNG's metadata has the table's SHA-256, which shows whether the two belong together.
         """
         name = _stem(name, texts)
-        text = (caption or self.caption).replace("$", r"\$")  # it is no formula
-        figure.supxlabel(text, x=0.995, ha="right", fontsize=8, color="dimgrey")
+        plots.captioned(figure, caption or self.caption)
         if self.out:
             with files.replacing(self.out / "figures" / f"{name}.png") as file:
                 digest = hashlib.sha256(files.as_csv(table).encode()).hexdigest()
@@ -169,7 +168,7 @@ class Lab:
         self.save_table(name, table, **texts)
         return figure
 
-    def save_table(self, name: str, table: pd.DataFrame, **texts: str) -> None:
+    def save_table(self, name: str, table: pd.DataFrame, **texts: str | bytes) -> None:
         """Given a workspace, write `figures/<name>.csv`, and each text under its key as suffix."""
         if self.out:
             name = _stem(name, texts)
@@ -177,7 +176,7 @@ class Lab:
                 files.write(self.out / "figures" / f"{name}.{suffix}", text)
 
 
-def _stem(name: str, texts: dict[str, str]) -> str:
+def _stem(name: str, texts: dict[str, Any]) -> str:
     """`name` without a suffix that is written anyway. `format="pdf"` is no text, and is removed."""
     stem, dot, suffix = name.rpartition(".")
     asked = [texts.pop("format")] if "format" in texts else []

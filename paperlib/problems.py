@@ -21,6 +21,12 @@ _QUOTES = "\"'`“”‘’「」『』«»"
 _MODULUS = r"\(?\s*(?<![a-z])mod(?:ulo)?\s*([0-9]+)\s*\)?\s*"
 
 
+class BadProblem(ValueError):
+    def _render_traceback_(self) -> list[str]:
+        """Jupyter shows this one line in place of the traceback."""
+        return [f"Cannot use this problem: {self}"]
+
+
 @dataclass(frozen=True, slots=True)
 class Equation:
     """`name = operands[0]`, or two operands with `operator` between them."""
@@ -59,14 +65,14 @@ class Problem:
 
     def __post_init__(self) -> None:
         if self.modulus is not None and self.modulus < 2:
-            raise ValueError(f"the modulus must be at least 2, not {self.modulus}")
+            raise BadProblem(f"the modulus must be at least 2, not {self.modulus}")
         values: dict[str, int] = {}
         needs: dict[str, set[str]] = {}
         for equation in (*self.in_solving_order(), Equation("?", self.question, self.operator)):
             if equation.operator not in OPERATORS:
-                raise ValueError(_not_an_operator(equation.operator))
+                raise BadProblem(_not_an_operator(equation.operator))
             if equation.operator != "+" and not self.modulus:
-                raise ValueError(f'"{equation.operator}" needs a modulus, as in "b=? mod 7"')
+                raise BadProblem(f'"{equation.operator}" needs a modulus, as in "b=? mod 7"')
             numbers = [values[x] if isinstance(x, str) else x for x in equation.operands]
             value = reduce(OPERATORS[equation.operator], numbers)
             values[equation.name] = value % self.modulus if self.modulus else value
@@ -108,7 +114,7 @@ class Problem:
         defined: dict[str, Equation] = {}
         for equation in self.equations:
             if equation.name in defined:
-                raise ValueError(f"{equation.name} is defined twice")
+                raise BadProblem(f"{equation.name} is defined twice")
             defined[equation.name] = equation
         order: dict[str, Equation] = {}
         for x in (*defined, *self.question):
@@ -153,12 +159,12 @@ def _visit(
 ) -> None:
     """Add `name`'s equation to `order`, after those that it uses. `path` waits for it."""
     if name not in defined:
-        raise ValueError(f"{name} is not defined")
+        raise BadProblem(f"{name} is not defined")
     if name in path:
         *others, last = sorted(path[path.index(name) :])
         if not others:
-            raise ValueError(f"{last} depends on itself")
-        raise ValueError(f"{', '.join(others)} and {last} depend on each other")
+            raise BadProblem(f"{last} depends on itself")
+        raise BadProblem(f"{', '.join(others)} and {last} depend on each other")
     for x in defined[name].operands:
         if isinstance(x, str) and x not in order:
             _visit(x, (*path, name), defined, order)
@@ -168,11 +174,11 @@ def _visit(
 def parse(text: str) -> Problem:
     """Read a problem such as `a=1, b=a+1, b=?`, `25 + 32 =` or `a=3, b=a*4, b=? mod 7`."""
     if not isinstance(text, str):
-        raise ValueError(f"a problem is text such as 'a=1, b=a+1, b=?', not {type(text).__name__}")
+        raise BadProblem(f"a problem is text such as 'a=1, b=a+1, b=?', not {type(text).__name__}")
     if len(text) > MAX_LENGTH:
-        raise ValueError(f"the problem is longer than the limit of {MAX_LENGTH:,} characters")
+        raise BadProblem(f"the problem is longer than the limit of {MAX_LENGTH:,} characters")
     if "\ufffd" in text or "\0" in text:
-        raise ValueError("this is not UTF-8 text; save the file as UTF-8")
+        raise BadProblem("this is not UTF-8 text; save the file as UTF-8")
     text = text.translate(_TYPED).strip().lower().replace("\ufeff", "")  # a BOM, in joined files
     if quoted := re.fullmatch(
         f"[{_QUOTES}](.*)[{_QUOTES}][,\\s]*", text
@@ -184,20 +190,20 @@ def parse(text: str) -> Problem:
     for part in filter(None, map(str.strip, text.split(","))):
         left, equals, right = map(str.strip, part.partition("="))
         if not equals or not left:
-            raise ValueError(f"{_quoted(part)} is not an equation")
+            raise BadProblem(f"{_quoted(part)} is not an equation")
         if "=" in right:
-            raise ValueError(f'{_quoted(part)} has more than one "="; put commas between equations')
+            raise BadProblem(f'{_quoted(part)} has more than one "="; put commas between equations')
         if right in ("", "?"):
             questions.append(_expression(left))
         elif re.fullmatch("[a-z]", left):
             equations.append(Equation(left, *_expression(right)))
         else:
-            raise ValueError(f"{_quoted(left)} is not a variable; use one letter from a to z")
+            raise BadProblem(f"{_quoted(left)} is not a variable; use one letter from a to z")
     if not questions:
-        raise ValueError("there is no question; end with one such as b=?")
+        raise BadProblem("there is no question; end with one such as b=?")
     if len(questions) > 1:
         count = "two" if len(questions) == 2 else len(questions)
-        raise ValueError(f"there are {count} questions; ask one")
+        raise BadProblem(f"there are {count} questions; ask one")
     return Problem(tuple(equations), *questions[0], modulus)
 
 
@@ -208,25 +214,25 @@ def as_problem(problem: Problem | str) -> Problem:
     try:
         return parse(problem)
     except ValueError as error:
-        raise ValueError(f"{_quoted(str(problem))}: {error}") from None
+        raise BadProblem(f"{_quoted(str(problem))}: {error}") from None
 
 
 def _without_modulus(text: str) -> tuple[str, int | None]:
     """Take `mod 7` or `(mod 7)` out of the text. It holds for the whole problem."""
     moduli = {_number(digits) for digits in re.findall(_MODULUS, text)}
     if len(moduli) > 1:
-        raise ValueError("there is more than one modulus; one holds for the whole problem")
+        raise BadProblem("there is more than one modulus; one holds for the whole problem")
     text = re.sub(rf"^{_MODULUS}:?(?=\s*[a-z,])", "\0,", text)  # \0 marks the parts that had it
     parts = re.sub(rf"{_MODULUS}(?:(?=[,=])|[.。]?$)", "\0", text).split(",")
     if any(re.search(r"(?<![a-z])mod(ulo)?(?![a-z])", part) for part in parts):
-        raise ValueError('"mod" needs a whole number, at the end of an equation: "b=? mod 7"')
+        raise BadProblem('"mod" needs a whole number, at the end of an equation: "b=? mod 7"')
     if not moduli:
         return text, None
     modulus, others = moduli.pop(), ",".join(part for part in parts if "\0" not in part)
     largest = max(map(_number, re.findall("[0-9]+", others)), default=0)
     on_equations_only = all(re.search(r"=\s*[\w(]", part) for part in parts if "\0" in part)
     if on_equations_only and (largest >= modulus or re.search("[-+*]", others)):
-        raise ValueError('only some equations have "mod"; put it on all, or after the question')
+        raise BadProblem('only some equations have "mod"; put it on all, or after the question')
     return ",".join(parts).replace("\0", ""), modulus
 
 
@@ -235,17 +241,17 @@ def _expression(text: str) -> tuple[tuple[Operand, ...], str]:
     text = re.sub(r"^\((.*)\)$", r"\1", text)
     for character in text:
         if character in "/^%÷()":
-            raise ValueError(_not_an_operator(character))
+            raise BadProblem(_not_an_operator(character))
         if character in "⁰¹²³⁴⁵⁶⁷⁸⁹":
-            raise ValueError(f'a superscript is not a digit: "{character}"')
+            raise BadProblem(f'a superscript is not a digit: "{character}"')
     parts = [part.strip() for part in re.split(r"([-+*])", text)]
     terms, symbols = parts[::2], parts[1::2]
     if any(symbol == "-" and not term for term, symbol in zip(terms, symbols, strict=False)):
-        raise ValueError(f'{_quoted(text)} has "-" as a sign; there are no negative numbers')
+        raise BadProblem(f'{_quoted(text)} has "-" as a sign; there are no negative numbers')
     if not all(terms):
-        raise ValueError(f"{_quoted(text)} lacks an operand")
+        raise BadProblem(f"{_quoted(text)} lacks an operand")
     if len(terms) > 2:
-        raise ValueError(f"{_quoted(text)} has more than two operands")
+        raise BadProblem(f"{_quoted(text)} has more than two operands")
     return tuple(map(_operand, terms)), symbols[0] if symbols else "+"
 
 
@@ -255,7 +261,7 @@ def _not_an_operator(symbol: str) -> str:
 
 def _number(digits: str) -> int:
     if int(digits) >= 10**MAX_DIGITS:
-        raise ValueError(f"{_quoted(digits)} is longer than the limit of {MAX_DIGITS} digits")
+        raise BadProblem(f"{_quoted(digits)} is longer than the limit of {MAX_DIGITS} digits")
     return int(digits)
 
 
@@ -265,8 +271,8 @@ def _operand(term: str) -> Operand:
     if re.fullmatch("[0-9]+", term):
         return _number(term)
     if re.fullmatch(r"[0-9]*\.[0-9]+", term):
-        raise ValueError(f"only whole numbers are allowed, not {term}")
-    raise ValueError(f"{_quoted(term)} is neither a number nor a one-letter variable")
+        raise BadProblem(f"only whole numbers are allowed, not {term}")
+    raise BadProblem(f"{_quoted(term)} is neither a number nor a one-letter variable")
 
 
 def _quoted(text: str) -> str:

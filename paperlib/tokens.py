@@ -40,7 +40,7 @@ def encode(texts: Sequence[str], vocabulary: str = VOCABULARY, width: int = 0) -
         others = "".join(sorted(set("".join(texts)) - set(MODULAR_VOCABULARY)))
         raise ValueError(
             f"the model's vocabulary lacks {', '.join(sorted(unknown))}; build one with "
-            f"vocabulary=config.MODULAR_VOCABULARY{f' + {others!r}' if others else ''}"
+            f"vocabulary={MODULAR_VOCABULARY + others!r}"
         )
     width = max(width, *map(len, texts))
     table = {ord(character): i for i, character in enumerate(vocabulary)}

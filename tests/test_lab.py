@@ -94,9 +94,9 @@ def test_numpy_works_wherever_python_does():
 def test_the_advice_on_vocabularies_works_as_given():
     problem = "=1,".join("abcdefghijklm") + "=1,a=?"
     dataset = paperlib.Dataset([problem], [problem])
-    with pytest.raises(ValueError, match=r"MODULAR_VOCABULARY \+ 'm'$"):
+    with pytest.raises(ValueError, match="vocabulary=") as raised:
         paperlib.train(tiny(vocabulary=MODULAR_VOCABULARY), dataset, progress=False)
-    model = tiny(vocabulary=MODULAR_VOCABULARY + "m")
+    model = eval(f"tiny({str(raised.value).split(' with ')[1]})", {"tiny": tiny})
     assert paperlib.train(model, dataset, SMOKE.pretraining, progress=False).steps == 6
 
 

@@ -134,4 +134,4 @@ def test_notebooks_are_committed_executed_and_clean(name):
     assert all(cell["outputs"] for cell in code[2:])
     assert code[0]["metadata"] == {"tags": ["parameters"]}
     assert max(len(cell["source"]) for cell in code[:2]) <= 16  # the answer is on the first screen
-    assert publish.cleaned(path) == text
+    assert publish.cleaned(path) == text and "jupyter.widget" not in text

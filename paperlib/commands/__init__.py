@@ -1,1 +1,1 @@
-"""What each command does once its arguments are read."""
+"""What users drive: the command line, papermill and the live panel."""

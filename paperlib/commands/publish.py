@@ -79,7 +79,7 @@ def publish_runs(results: Path) -> None:
 
 
 def cleaned(executed: Path) -> str:
-    """An executed notebook without papermill's parameters, timestamps and paths."""
+    """An executed notebook without papermill's parameters, timestamps, paths and widgets."""
     notebook = nbformat.read(executed, as_version=4)
     notebook.metadata = {
         "kernelspec": notebook.metadata.kernelspec,
@@ -94,6 +94,7 @@ def cleaned(executed: Path) -> str:
         for part in (cell, *cell.outputs):
             if "execution_count" in part:
                 part.execution_count = count
+            part.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
     return f"{nbformat.writes(notebook)}\n"
 
 

@@ -32,7 +32,8 @@ def answers(models: Mapping[str, Transformer], problem: Problem) -> pd.DataFrame
         evaluation.predict(model, [problem]).assign(note=caveat(model, problem) or "")
         for model in models.values()
     ]
-    return pd.concat(rows).set_index(pd.Index(models, name="model")).drop(columns="problem")
+    table = pd.concat(rows).set_index(pd.Index(models, name="model")).drop(columns="problem")
+    return table.assign(correct=table.correct.astype("boolean").where(table.steps.notna()))
 
 
 def traces(models: Mapping[str, Transformer], problem: Problem) -> pd.DataFrame:

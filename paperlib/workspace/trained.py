@@ -42,7 +42,7 @@ class UnfamiliarProblem(UserWarning):
 
 def save(model: nn.Module, folder: str | Path) -> Path:
     """Write a model's weights and settings to `folder`, in one file that `load` reads."""
-    model, target = _unwrapped(model), Path(folder).expanduser()
+    model, target = unwrapped(model), Path(folder).expanduser()
     if (target / RECORD).exists():
         raise ValueError(f"{target} holds a stored run, which saving would damage; choose another")
     if _shipped_name(folder):
@@ -108,13 +108,13 @@ def solve(
     `halt` replaces the model's halting rule, and `max_steps` the N that the model was trained with.
     The prediction is missing where the model decodes no number or cannot tokenise the problem.
     """
-    model = _unwrapped(model)
+    model = unwrapped(model)
     return evaluation.predict(model, _read(model, problems), halt=halt, max_steps=max_steps)
 
 
 def trace(model: nn.Module, problems: Problems, *, max_steps: int | None = None) -> pd.DataFrame:
     """A row per problem and step: problem, step, lambda, p, prediction, answer, correct."""
-    model = _unwrapped(model)
+    model = unwrapped(model)
     return evaluation.each_step(model, _read(model, problems), max_steps)
 
 
@@ -161,13 +161,13 @@ def best_for(problem: Example, load: Callable[[str], nn.Module] = load) -> str:
     return "ponder"
 
 
-def _unwrapped(model: nn.Module) -> nn.Module:
+def unwrapped(model: nn.Module) -> nn.Module:
     """The model inside `torch.compile` or a data-parallel wrapper."""
     if not isinstance(model, nn.Module):
         raise ValueError(f"expected a model, such as load('ponder'), not {type(model).__name__}")
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return _unwrapped(model.module)
-    return _unwrapped(inner) if (inner := getattr(model, "_orig_mod", None)) is not None else model
+        return unwrapped(model.module)
+    return unwrapped(inner) if (inner := getattr(model, "_orig_mod", None)) is not None else model
 
 
 def examples_for(model: nn.Module, problems: Problems) -> list[Example]:

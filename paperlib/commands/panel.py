@@ -1,0 +1,174 @@
+"""`paperlib.explore`: a live panel for JupyterLab. `studies.thought` computes and draws."""
+
+from __future__ import annotations
+
+import html
+import io
+import random
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import ipywidgets as widgets
+from torch import nn
+
+from paperlib import data, tasks
+from paperlib.config import MODULAR_VARIABLES, SHIPPED_MODELS, VARIABLES, DataConfig
+from paperlib.models import config_of
+from paperlib.problems import BadProblem, Example, Problem, parse
+from paperlib.studies import thought
+from paperlib.tasks import modular
+from paperlib.tasks.mixed import GENERAL_DATA
+from paperlib.workspace import trained
+
+EXAMPLE = "a=40, c=b+9, b=a+12, b=?"
+AUTOMATIC, YOURS = "automatic", "yours"
+
+_shipped = cache(trained.load)
+
+
+def explore(model: nn.Module | str | None = None, problem: Example | str = EXAMPLE) -> Panel:
+    """Watch a model think: your own, one that `load` gives, or by default one that fits."""
+    if isinstance(model, nn.Module) or model is None or model in SHIPPED_MODELS:
+        return Panel(model, str(problem))
+    return Panel(trained.load(model), str(problem))
+
+
+def best_model(problem: Problem) -> str:
+    """The first shipped Ponder that has trained on such problems; failing that, the nearest."""
+    if problem.modulus:
+        return "ponder-modular"
+    ponder = _shipped("ponder")
+    doubt = trained.caveat(ponder, problem) or trained.weak_spot(ponder, problem)
+    return "ponder-general" if doubt else "ponder"
+
+
+def drawn(rng: random.Random, depth: int, dummies: int, like: DataConfig | None) -> Problem:
+    """A problem of the kind that a model trains on; with no model, sums if any model knows them."""
+    size, most = depth + dummies, len(MODULAR_VARIABLES)
+    if size <= len(VARIABLES) and not (like and like.modulus):
+        chain = data.draw_chain(rng, depth, size, (like or GENERAL_DATA).max_constant)
+        if like or not tasks.why_unfamiliar(chain, GENERAL_DATA):
+            return chain
+    if like and not like.modulus:
+        raise BadProblem(
+            f'this model reads {len(VARIABLES)} equations; choose "{AUTOMATIC}" for more'
+        )
+    if size > most:
+        raise BadProblem(f"depth and dummies add up to {size}, and no model reads more than {most}")
+    modulus, chains = like.modulus if like else modular.MODULUS, filter(None, (depth, dummies))
+    return modular.draw(rng, depth, DataConfig(modulus=modulus, chains=tuple(chains)))
+
+
+class Panel(widgets.VBox):
+    """`problem` and `model` are those of the picture, which a mistake leaves as it was."""
+
+    def __init__(self, model: nn.Module | str | None, text: str) -> None:
+        self.own = trained.unwrapped(model) if isinstance(model, nn.Module) else None
+        names = [AUTOMATIC, *SHIPPED_MODELS, *[YOURS] * (self.own is not None)]
+        chosen = YOURS if self.own is not None else model or AUTOMATIC
+        wide = {"flex": "1 1 28em"}
+        self.text = widgets.Text(text, description="Problem", continuous_update=False, layout=wide)
+        self.note = widgets.HTML(layout={"flex": "1 1 16em"})
+        self.choice = widgets.Dropdown(options=names, value=chosen, description="Model")
+        self.threshold = widgets.FloatSlider(
+            0.5, min=0.05, max=0.95, step=0.05, description="Threshold"
+        )
+        self.step = widgets.IntSlider(min=1, description="Attention")
+        self.depth = widgets.IntSlider(2, min=1, max=8, description="Depth")
+        self.dummies = widgets.IntSlider(1, min=0, max=8, description="Dummies")
+        self.button = widgets.Button(description="Draw a problem")
+        self.image = widgets.Image(format="png", layout={"max_width": "900px"})
+        self.threshold.continuous_update = self.step.continuous_update = False
+        self.rng, self.is_updating = random.Random(), False
+        self.think()
+        rows = (
+            [self.text, self.note],
+            [self.depth, self.dummies, self.button],
+            [self.choice, self.threshold, self.step],
+        )
+        super().__init__(
+            [*(widgets.HBox(row, layout={"flex_flow": "row wrap"}) for row in rows), self.image]
+        )
+        actions = {
+            self.text: self.think,
+            self.choice: self.think,
+            self.threshold: self.halt,
+            self.step: self.paint,
+        }
+        for control, action in actions.items():
+            control.observe(self.guarded(action), "value")
+        self.button.on_click(self.guarded(self.draw_problem))
+
+    @property
+    def problem(self) -> Example:
+        return self.thought.problem
+
+    @property
+    def model(self) -> nn.Module:
+        return self.thought.model
+
+    def guarded(self, action: Callable[[], None]) -> Callable[[Any], None]:
+        """`action` as a handler. Controls that it moves set off no other; an error is a line."""
+
+        def handler(_: Any) -> None:
+            if self.is_updating:
+                return
+            self.is_updating = True
+            try:
+                action()
+            except ValueError as error:
+                self.say(str(error), "--jp-error-color1")
+            finally:
+                self.is_updating = False
+
+        return handler
+
+    def say(self, text: str, colour: str = "--jp-ui-font-color1") -> None:
+        self.note.value = (
+            f'<span style="color: var({colour}); line-height: 1.3">{html.escape(text)}</span>'
+        )
+
+    def chosen(self) -> nn.Module | None:
+        name = self.choice.value
+        return None if name == AUTOMATIC else self.own if name == YOURS else _shipped(name)
+
+    def think(self) -> None:
+        named = ""
+        if (model := self.chosen()) is None:
+            model = _shipped(named := best_model(parse(self.text.value)))
+        (problem,) = trained.examples_for(model, self.text.value)
+        self.thought = thought.think(model, problem)
+        warning = trained.caveat(model, problem) or trained.weak_spot(model, problem)
+        self.say("; ".join(filter(None, (named and f"Answered by {named}", warning))))
+        self.threshold.disabled = not self.thought.has_threshold
+        self.step.max = len(self.thought.answers)
+        self.halt()
+
+    def halt(self) -> None:
+        self.step.value = self.thought.halting_step(self.threshold.value)
+        self.paint()
+
+    def paint(self) -> None:
+        figure = thought.draw(self.thought, self.threshold.value, self.step.value)
+        figure.savefig(png := io.BytesIO(), format="png", dpi=100, pil_kwargs={"compress_level": 3})
+        self.image.value = png.getvalue()
+
+    def draw_problem(self) -> None:
+        like = None
+        if (model := self.chosen()) is not None:
+            if not isinstance(trained.examples_for(model, EXAMPLE)[0], Problem):
+                raise BadProblem("this model has a task of its own; type one of its inputs")
+            is_modular = "*" in config_of(model).vocabulary
+            like = getattr(model, "trained_on", None) or DataConfig(
+                modulus=modular.MODULUS if is_modular else None
+            )
+        self.text.value = str(drawn(self.rng, self.depth.value, self.dummies.value, like))
+        self.think()
+
+    def __repr__(self) -> str:
+        return f"explore(problem={str(self.problem)!r})"
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        """With a still picture, for readers that run no widgets."""
+        return super()._repr_mimebundle_(**options) | {"image/png": bytes(self.image.value)}

@@ -1,0 +1,179 @@
+"""What a model does with one problem at every step, and one picture of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from torch import Tensor, nn
+
+from paperlib import decoding, evaluation, halting, positions, tokens
+from paperlib.models import Transformer, config_of, device_of
+from paperlib.problems import BadProblem, Example, Problem
+from paperlib.report import plots
+from paperlib.report.analysis import DASH
+from paperlib.workspace import inside
+from paperlib.workspace.trained import caveat
+
+RIGHT, WRONG, NEEDED = plots.PALETTE[2], plots.PALETTE[4], "#CFE6F5"
+
+
+@dataclass(frozen=True)
+class Thought:
+    model: nn.Module
+    problem: Example
+    answers: list[int | str | None]  # if it stopped at each step
+    confidence: list[float]  # the probability of each whole answer
+    logits: Tensor | None  # of λ_n, (1, N), if the model has a gate
+    attention: Tensor | None  # of the question, (step, head, position read)
+    labels: list[str]  # of those positions
+
+    @property
+    def has_threshold(self) -> bool:
+        return self.logits is not None and config_of(self.model).halting == "ponder"
+
+    def halting_step(self, threshold: float = 0.5) -> int:
+        if self.logits is None:
+            return len(self.answers)
+        rule = halting.cumulative(threshold) if self.has_threshold else halting.accumulated()
+        return int(halting.halting_step(self.logits, rule))
+
+
+def think(model: nn.Module, problem: Example) -> Thought:
+    config = config_of(model)
+    if not (text := tokens.input_of(problem, config.vocabulary)):
+        raise BadProblem(caveat(model, problem))
+    source = tokens.encode([text], config.vocabulary).to(device_of(model))
+    with evaluation.evaluating(model):
+        halts, answer = evaluation.all_steps(model, source, config.steps)
+        steps = range(1 if halts is None else halts.shape[1])
+        each = [answer(n + 1, source.new_zeros(1)) for n in steps]
+    written, logits = map(torch.cat, zip(*each, strict=True))
+    return Thought(
+        model,
+        problem,
+        tokens.decode(written, config.vocabulary),
+        decoding.probabilities(written, logits).amax(dim=2).prod(dim=1).tolist(),
+        halts.float().cpu() if halts is not None and halts.isfinite().any() else None,
+        *_attention(model, problem, text),
+    )
+
+
+def _attention(model: nn.Module, problem: Example, text: str) -> tuple[Tensor | None, list[str]]:
+    """The reader is the question's position, its variable or, in a user's task, [CLS]."""
+    if not isinstance(model, Transformer):
+        return None, []
+    reader, labels = 0, ["^", *str(problem), "|"]
+    if isinstance(problem, Problem) and positions.of(model.config).per_equation:
+        labels = ["question", *map(str, problem.equations)]
+    elif isinstance(problem, Problem):
+        reader, labels = text.rindex("=") - 1, list(tokens.spell(problem))
+    return inside.of_input(model, text).attention[:, :, reader].float().cpu(), labels
+
+
+def draw(thought: Thought, threshold: float = 0.5, step: int | None = None) -> Figure:
+    """The chain, the answers, p_n, and the attention at `step`, by default the halting step."""
+    halts = thought.halting_step(threshold)
+    figure = plots.Picture(figsize=(9, 6.6))  # placed by hand, which draws twice as fast
+    chain, answers, chances, attention = (
+        figure.add_axes((0.09, bottom, 0.89, height))
+        for bottom, height in ((0.76, 0.17), (0.55, 0.15), (0.36, 0.13), (0.1, 0.13))
+    )
+    exact, given = thought.problem.answer, thought.answers[halts - 1]
+    check = (
+        "" if exact is None else ", which is right" if given == exact else f", but it is {exact}"
+    )
+    title = f"It halts at step {halts} and answers {DASH if given is None else given}{check}"
+    figure.suptitle(title, parse_math=False)
+    draw_chain(chain, thought.problem)
+    _draw_steps(answers, chances, thought, halts)
+    _draw_attention(attention, thought, step or halts)
+    return figure
+
+
+def places(problem: Problem) -> dict[str, tuple[int, int]]:
+    """Each variable's column, which is its level, and its row. The asked chain comes first."""
+    found: dict[str, tuple[int, int]] = {}
+    wanted = needed(problem)
+    for equation in sorted(problem.in_solving_order(), key=lambda e: e.name not in wanted):
+        column, row = max((found[x] for x in equation.inputs), default=(-1, 0))
+        while (column + 1, row) in found.values():
+            row += 1
+        found[equation.name] = column + 1, row
+    return found
+
+
+def needed(problem: Problem) -> set[str]:
+    """The variables that the answer depends on."""
+    names = {x for x in problem.question if isinstance(x, str)}
+    for equation in reversed(problem.in_solving_order()):
+        names.update(equation.inputs if equation.name in names else ())
+    return names
+
+
+def draw_chain(ax: Axes, problem: Example) -> None:
+    ax.set_axis_off()
+    if not (isinstance(problem, Problem) and problem.equations):
+        ax.text(0.5, 0.5, str(problem)[:90], ha="center", family="monospace", parse_math=False)
+        return
+    place, wanted = places(problem), needed(problem)
+    columns, rows = (max(axis) + 1 for axis in zip(*place.values(), strict=True))
+    for equation in problem.equations:
+        is_asked, here = equation.name in problem.question, place[equation.name]
+        for name in equation.inputs:
+            ax.plot(*zip(place[name], here, strict=True), c=plots.GREY, lw=1)
+        box = {"boxstyle": "round", "fc": NEEDED if equation.name in wanted else "white"}
+        box |= {"ec": "black" if is_asked else "silver"}
+        size, weight = min(10, 96 / columns, 44 / rows), "bold" if is_asked else "normal"
+        ax.text(*here, str(equation), ha="center", va="center", size=size, weight=weight, bbox=box)
+    ax.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
+    ax.text(
+        1,
+        -0.08,
+        "bold: asked · blue: needed · white: dummy",
+        transform=ax.transAxes,
+        ha="right",
+        size=8,
+        c=plots.GREY,
+    )
+
+
+def _draw_steps(answers: Axes, chances: Axes, thought: Thought, halts: int) -> None:
+    steps, exact = range(1, len(thought.answers) + 1), thought.problem.answer
+    colours = [
+        plots.GREY if exact is None else RIGHT if x == exact else WRONG for x in thought.answers
+    ]
+    answers.bar(steps, thought.confidence, color=colours)
+    for n, given, height in zip(steps, thought.answers, thought.confidence, strict=True):
+        shown = DASH if given is None else str(given)
+        answers.text(n, height + 0.04, shown, ha="center", size=9, parse_math=False)
+    note = "" if exact is None else " (green: right)"
+    answers.set_title(f"Its answer if it stopped at each step{note}", loc="left", size=10, y=1)
+    answers.set(ylabel="Confidence", xticks=[], ylim=(0, 1.3))
+    chances.set_title("The chance of halting first there", loc="left", size=10, y=1)
+    chances.set(xlabel="Step", ylabel="$p_n$", xticks=steps, ylim=(0, 1.05))
+    if thought.logits is None:
+        chances.text(0.5, 0.4, "This model has no gate.", transform=chances.transAxes, ha="center")
+    else:
+        (p,) = evaluation.chances(thought.model, thought.logits).tolist()
+        chances.bar(steps, p, color=plots.GREY)
+    for ax in (answers, chances):
+        ax.axvspan(halts - 0.5, halts + 0.5, color=plots.PALETTE[1], alpha=0.25, lw=0, zorder=0)
+        ax.set(xlim=(0.5, len(steps) + 0.5), yticks=(0, 1))
+        ax.spines[["top", "right"]].set_visible(False)
+
+
+def _draw_attention(ax: Axes, thought: Thought, step: int) -> None:
+    if thought.attention is None:
+        ax.set_axis_off()
+        return
+    heads, labels = thought.attention[step - 1], thought.labels
+    ax.pcolormesh(heads.numpy(), cmap="Greys", vmin=0, vmax=1)
+    ax.set_title(
+        f"What the question attends to at step {step} (darker is more)", loc="left", size=10, y=1
+    )
+    ax.set(ylabel="Head", xticks=[], yticks=[], ylim=(len(heads), 0))
+    for i, label in enumerate(labels if len(labels) <= 100 else []):
+        ax.text(i + 0.5, len(heads) * 1.18, label, ha="center", size=9, parse_math=False)
