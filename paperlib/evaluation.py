@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from copy import copy
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -168,7 +169,11 @@ def _afterwards(
 
 
 def _runs_step_by_step(model: nn.Module) -> bool:
-    return type(model).forward in (Transformer.forward, Ponder.forward)
+    """Whether `step` and `decode` alone give what `forward` does."""
+    base, ways = Transformer, ["forward", "encode"]
+    if isinstance(model, Ponder):
+        base, ways = Ponder, [*ways, "decode", "decode_each"]
+    return all(getattr(type(model), name, None) is getattr(base, name) for name in ways)
 
 
 def _encoded(model: Transformer, source: Tensor, n: int) -> tuple[list[Tensor], Tensor, Tensor]:
@@ -189,8 +194,7 @@ def all_steps(model: nn.Module, source: Tensor, n_steps: int) -> tuple[Tensor | 
         return logits, from_states
 
     def forward(rows: Tensor | slice, prefix: Tensor, n: int) -> tuple[Tensor, Tensor | None]:
-        count = [n] if n != config_of(model).steps else []
-        return as_steps(model, model(source[rows], prefix, *count))
+        return as_steps(model, _with_steps(model, n)(source[rows], prefix))
 
     if isinstance(model, Transformer) and not isinstance(model, Ponder):
         never = torch.full((len(source), n_steps), -torch.inf, device=source.device)
@@ -199,6 +203,17 @@ def all_steps(model: nn.Module, source: Tensor, n_steps: int) -> tuple[Tensor | 
     return halts, lambda n, rows: greedy(
         model, lambda y: forward(rows, y, n_steps)[0][:, n - 1], rows
     )
+
+
+def _with_steps(model: Any, n: int) -> Callable[[Tensor, Tensor], Any]:
+    """`model`, taking `n` steps, whether or not its `forward` has a parameter for that."""
+    if n == config_of(model).steps:
+        return model
+    if len(inspect.signature(model.forward).parameters) > 2:
+        return lambda source, prefix: model(source, prefix, n)
+    same = copy(model)
+    same.encode = lambda x, n_steps=None: model.encode(x, n)
+    return same
 
 
 def _halting_logit(model: Transformer, state: Tensor) -> Tensor:
@@ -248,7 +263,9 @@ def _check_rule(model: nn.Module, rule: halting.HaltRule) -> None:
             f"a rule may ask for state, previous and probabilities, not {min(unknown)}"
         )
     elif not _runs_step_by_step(model):
-        raise ValueError("this rule needs a paperlib model, or a subclass that keeps its forward")
+        raise ValueError(
+            "this rule needs a paperlib model, or a subclass that keeps its forward and encode"
+        )
 
 
 def batches(model: nn.Module, problems: Sequence[Example]) -> Iterator[tuple[list[int], Tensor]]:

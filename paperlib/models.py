@@ -138,22 +138,29 @@ def build_model(config: ModelConfig, seed: int = 0, cls: Any = None) -> Transfor
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(seed))
         cls = cls or (OWN[config.cls] if config.cls else CLASSES[config.kind])
-        model = cls(config) if _takes_config(cls) else cls()
-        if not hasattr(model, "config"):
-            model.config = config
+        try:
+            model = cls(config) if takes_config(cls) else cls()
+        except TypeError as error:
+            raise ValueError(
+                f"{cls.__name__} must take a ModelConfig as its only argument, or none: {error}"
+            ) from error
+        if not isinstance(getattr(model, "config", None), ModelConfig):
+            setattr(model, "built_from" if hasattr(model, "config") else "config", config)
         return model
 
 
-def _takes_config(cls: type) -> bool:
-    """Whether its first parameter is named `config`, or needs a value."""
-    first = next(iter(inspect.signature(cls).parameters.values()), None)
-    return bool(first and (first.name == "config" or first.default is first.empty))
+def takes_config(cls: Any) -> bool:
+    """Whether its first parameter is named `config`, needs a value, or defaults to a config."""
+    if not (first := next(iter(inspect.signature(cls).parameters.values()), None)):
+        return False
+    needs_value = first.default is first.empty
+    return first.name == "config" or needs_value or isinstance(first.default, ModelConfig)
 
 
 def config_of(model: nn.Module) -> ModelConfig:
     """A model's vocabulary and answer length are the defaults unless it, or the model that it
     wraps, has a `config`."""
-    configs = (getattr(module, "config", None) for module in model.modules())
+    configs = (getattr(m, name, None) for m in model.modules() for name in ("config", "built_from"))
     return next((c for c in configs if isinstance(c, ModelConfig)), None) or ModelConfig()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import random
 import time
@@ -77,7 +78,7 @@ def train(
     `model(source, prefix)` returns logits, (batch, answer length, vocabulary). A model that halts
     returns a pair: such logits for each step, (batch, N, ...), and those of λ_n, (batch, N).
     If the recipe has `loops`, the model gets each batch's number of steps as a third argument.
-    A method `training_loss`, with the first four arguments of `losses`, replaces that function.
+    A method `training_loss`, with the arguments of `losses`, replaces that function.
     With a `checkpoint` file, an interrupted call goes on from it when it is made again.
     """
     if not isinstance(data, Dataset):
@@ -127,8 +128,7 @@ class Trainer:
         self.model, self.recipe, self.seed = model, recipe, seed
         self.parameters = [p for p in model.parameters() if p.requires_grad]
         self.optimisers = make_optimisers(model, recipe)
-        usual = partial(losses, method=config_of(model).halting)
-        self.losses: Callable[..., Tensor] = getattr(model, "training_loss", usual)
+        self.losses = loss_of(model)
         self.history = History()
         self.best: dict[str, Tensor] = {}
         self.loss_sum = torch.zeros((), device=self.parameters[0].device)
@@ -282,6 +282,15 @@ def losses(
     if method == "act":
         return halting.act_loss(step_losses, halts, recipe.tau)
     return halting.ponder_loss(step_losses, halts, recipe.beta, recipe.lambda_p, recipe.regulariser)
+
+
+def loss_of(model: nn.Module) -> Callable[..., Tensor]:
+    loss, method = getattr(model, "training_loss", losses), config_of(model).halting
+    if "method" in inspect.signature(loss).parameters:
+        return partial(loss, method=method)
+    if method != "ponder":
+        raise ValueError(f"under halting={method!r}, training_loss needs a parameter `method`")
+    return loss
 
 
 @torch.no_grad()

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from helpers import DATA, ROOT
+from paperlib import evaluation
 from paperlib.commands import cli
 from paperlib.commands import solve as solve_command
 from paperlib.config import BETAS, FIGURES, PAPER
@@ -80,6 +81,9 @@ def test_another_encoding_is_named_as_the_cause(paperlib, tmp_path, encoding):
         'problem,answer\n"{0}",70\n,\n"{1}",34\n',
         "id,Problem,answer\n1,{0},70\n2,{1},34\n",
         "answer;input\n70;{0}\n34;{1}\n",
+        '#,problem,note\n#1,"{0}",x\n# a comment\nitem #2,"{1}",y\n',
+        '# problem, answer\n"{0}",70\n"{1}";34\n',
+        '{{"input": "{0}", "answer": 70}}\n{{"problem": "{1}"}}\n',
         "problem\n{0}\n{1}\n",
         '"a=40","b=a+30","b=?"\ne=34,c=e+3,e=?,,\n',
         "'{0}'\n「{1}」\n",
@@ -257,3 +261,19 @@ def test_a_prediction_that_is_no_number_is_wrong(paperlib, tmp_path):
     assert json.loads(paperlib("score", file, "--json")[1])["shortcuts"] == {}
     file.write_text("input;prediction\na=1, b=?;5")
     assert paperlib("score", file) == (2, "", f"paperlib: {file}, line 2: b is not defined\n")
+
+
+def test_data_goes_through_solve_to_score_and_a_full_pipe_is_batched(
+    paperlib, tmp_path, monkeypatch
+):
+    lines, sizes = paperlib("data", "--setting", "100/100/0")[1], []
+    reading, writing = os.pipe()
+    os.write(writing, lines.encode())
+    os.close(writing)
+    predict = evaluation.predict
+    monkeypatch.setattr(evaluation, "predict", lambda m, p: sizes.append(len(p)) or predict(m, p))
+    with os.fdopen(reading) as pipe:
+        monkeypatch.setattr(sys, "stdin", pipe)
+        (file := tmp_path / "p.jsonl").write_text(paperlib("solve", "--file", "-", "--json")[1])
+    scored = json.loads(paperlib("score", file, "--json")[1])
+    assert sizes == [40] and scored["n"] == 40 and scored["accuracy"] > 0.9

@@ -286,3 +286,31 @@ def test_scoring_runs_the_encoder_once_and_agrees_with_solve(chains):
     scored = score(model, chains.train)
     assert sum(rows) == 6 * len(chains.train) and scored[list(solved)].equals(solved)
     assert scored.expected_steps.tolist() == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "method"), [("loop", "encode"), ("ponder", "encode"), ("ponder", "decode_each")]
+)
+def test_any_override_that_training_uses_is_used_in_solving(name, method, chains):
+    shipped = paperlib.load(name)
+
+    def negated(self, *arguments):
+        result = getattr(type(shipped), method)(self, *arguments)
+        return [-x for x in result] if method == "encode" else -result
+
+    model = type("Negated", (type(shipped),), {method: negated})(shipped.config)
+    model.load_state_dict(shipped.state_dict())
+    assert max(f(model, chains.test).correct.mean() for f in (paperlib.solve, score)) < 0.1
+
+
+@pytest.mark.parametrize("name", ["loop", "ponder"])
+def test_a_forward_with_two_parameters_can_take_more_steps(name):
+    shipped = paperlib.load(name)
+
+    class Short(type(shipped)):
+        def forward(self, source, prefix):
+            return super().forward(source, prefix)
+
+    (model := Short(shipped.config)).load_state_dict(shipped.state_dict())
+    ours, theirs = (paperlib.trace(m, EASY, max_steps=9) for m in (model, shipped))
+    pd.testing.assert_frame_equal(ours, theirs, atol=1e-5)

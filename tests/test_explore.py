@@ -106,7 +106,7 @@ def test_your_own_module_and_task(tmp_path):
 
     assert paperlib.explore(Wrapper()).thought.answers == [52]
     folder = paperlib.save(tiny(vocabulary=TEXT_MARKS + "01$"), tmp_path / "mine")
-    panel = paperlib.explore(folder, "$01$")
+    panel = paperlib.explore(folder)
     assert panel._repr_mimebundle_()["image/png"].startswith(b"\x89PNG")
     panel.button.click()
     assert "task of its own" in panel.note.value

@@ -4,6 +4,7 @@ import os
 import shutil
 import zipfile
 
+import nbformat
 import pandas as pd
 import pytest
 
@@ -62,3 +63,18 @@ def test_the_wheel_carries_notebooks_results_and_weights(tmp_path):
     assert command("paperlib", "--version", **options).stdout.strip() == paperlib.__version__
     shutil.rmtree(site / "paperlib" / "published" / "results")
     assert "missing" in command("paperlib", "solve", "a=1, a=?", **options).stderr
+
+
+def test_ctrl_c_in_a_cell_gives_one_line(tmp_path):
+    notebook = nbformat.read(TABLE1, 4)
+    cell = "import os, signal, time; os.kill(os.getppid(), signal.SIGINT); time.sleep(60)"
+    notebook.cells = [nbformat.v4.new_code_cell(cell)]
+    nbformat.write(notebook, tmp_path / "slow.ipynb")
+    (tmp_path / "script.py").write_text(
+        "import signal; from pathlib import Path; from paperlib.commands import cli, notebooks\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "notebooks.available = lambda: {'slow': Path('slow.ipynb')}\n"
+        "exit(cli.exit_status(lambda: notebooks.execute('slow', {}, Path('out'))))"
+    )
+    done = command("script", cwd=tmp_path)
+    assert done.returncode == 130 and "Traceback" not in done.stderr, done.stderr

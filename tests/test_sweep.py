@@ -2,6 +2,8 @@
 
 import json
 import linecache
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,7 +17,7 @@ from paperlib.commands import cli
 from paperlib.config import LAPTOP, SMOKE, DataConfig
 from paperlib.experiments import ROW3, Cell
 from paperlib.files import BadFile
-from paperlib.models import Loop
+from paperlib.models import Loop, Ponder, build_model, config_of
 from paperlib.studies import harder, superseded, sweeps
 from paperlib.tasks import text
 from paperlib.workspace import own, scheduling, store, variants
@@ -31,6 +33,17 @@ class Bag(torch.nn.Module):
 
     def forward(self, source, prefix):
         return self.characters(source).unflatten(1, self.shape)[:, : prefix.shape[1]]
+
+
+class Sized(Bag):
+    def __init__(self, loops=2):
+        super().__init__(SMOKE.model)
+        self.loops, self.config = loops, {"its": "own"}
+
+
+class OwnLoss(Ponder):
+    def training_loss(self, logits, halts, answers, recipe):
+        return logits.flatten(1).mean(dim=1)
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +112,16 @@ def test_the_command_line_and_overrides_reach_the_same_runs(betas, where, capsys
         ({"halting": "acts"}, "unknown halting"),
         ({"alike": 0.5}, "has no use for alike"),
         ({"answer_length": 2}, "needs a model with answer_length"),
+        ({"seed": 3}, "the nearest is 'seeds'"),
+        ({"model": "vanilla", "loops": 8}, "cannot exceed"),
+        ({"model": "loop", "halting": "acts"}, "unknown halting"),
+        ({"task": "modular", "max_constant": 199}, "needs a setting, a modulus"),
+        ({"task": AGENTS, "setting": None, "positions": "equations"}, "needs equations"),
+        ({"task": AGENTS.assign(input=range(40)), "setting": None}, "dtype=str"),
+        ({"task": AGENTS.assign(answer=1.0), "setting": None}, "dtype=str"),
+        ({"model": Sized, "width": 32}, "width cannot reach Sized"),
+        ({"model": torch.nn.Linear}, "must take a ModelConfig"),
+        ({"model": OwnLoss, "halting": "act"}, "needs a parameter `method`"),
         ({"model": "lstm"}, "unknown model"),
         ({"model": tiny()}, "nn.Module's class"),
         ({"setting": None}, "give a setting"),
@@ -296,3 +319,27 @@ def test_saving_and_loading_name_their_mistakes(tmp_path):
     (file := folder / store.WEIGHTS).write_bytes(file.read_bytes()[:-9])
     with pytest.raises(BadFile, match=store.WEIGHTS):
         paperlib.load(folder, cls=Tied)
+
+
+def test_what_a_constructor_was_given_or_changed_survives_saving(tmp_path):
+    class Doubled(Loop):
+        def __init__(self, config):
+            super().__init__(replace(config, steps=2 * config.steps))
+
+    assert paperlib.load(paperlib.save(Sized(8), tmp_path / "a"), cls=Sized).loops == 8
+    folder = paperlib.save(Doubled(SMOKE.model), tmp_path / "b")
+    assert paperlib.load(folder, cls=Doubled).config.steps == 12
+    assert config_of(build_model(SMOKE.model, cls=Sized)) == SMOKE.model
+
+
+def test_a_helper_that_a_method_imports_counts_as_its_code(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    source, labels = (
+        CELL.replace("        return x * 1", "        from aid import f\n        return f(x)"),
+        set(),
+    )
+    for body in ("x", "x + 10"):
+        (tmp_path / "aid.py").write_text(f"def f(x): return {body}")
+        labels.add(own.register(defined(source, True)))
+        del sys.modules["aid"]
+    assert len(labels) == 2

@@ -62,6 +62,7 @@ def execute(name: str, parameters: Mapping[str, object], folder: Path) -> Path:
     """Run one notebook and put the executed copy in `folder`, also if a cell fails."""
     print(f"Running {name}", file=sys.stderr, flush=True)
     logging.getLogger("papermill").setLevel(logging.ERROR)
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)  # Ctrl-C orphans papermill's tasks
     target = folder / f"{name}.ipynb"
     with tempfile.TemporaryDirectory() as scratch:
         draft = Path(scratch) / target.name
@@ -74,7 +75,7 @@ def execute(name: str, parameters: Mapping[str, object], folder: Path) -> Path:
                 stdout_file=sys.stderr if sys.stderr.isatty() else None,  # the cells' progress
                 request_save_on_cell_execute=False,
                 kernel_manager_class=OwnKernel,
-                extra_arguments=["--log-level=ERROR", "--HistoryManager.enabled=False"],
+                extra_arguments=["--log-level=CRITICAL", "--HistoryManager.enabled=False"],
             )
         except papermill.PapermillExecutionError as error:
             files.write(target, draft.read_bytes())

@@ -13,7 +13,7 @@ import ipywidgets as widgets
 from torch import nn
 
 from paperlib import data, tasks
-from paperlib.config import MODULAR_VARIABLES, SHIPPED_MODELS, VARIABLES, DataConfig
+from paperlib.config import MODULAR_VARIABLES, SHIPPED_MODELS, TEXT_MARKS, VARIABLES, DataConfig
 from paperlib.models import config_of
 from paperlib.problems import BadProblem, Example, Problem, parse
 from paperlib.studies import thought
@@ -21,17 +21,22 @@ from paperlib.tasks import modular
 from paperlib.tasks.mixed import GENERAL_DATA
 from paperlib.workspace import trained
 
-EXAMPLE = "a=40, c=b+9, b=a+12, b=?"
+EXAMPLE, MODULAR_EXAMPLE = "a=40, c=b+9, b=a+12, b=?", "a=3, b=a*4, c=2-b, c=? mod 7"
 AUTOMATIC, YOURS = "automatic", "yours"
 
 _shipped = cache(trained.load)
 
 
-def explore(model: nn.Module | str | None = None, problem: Example | str = EXAMPLE) -> Panel:
+def explore(model: nn.Module | str | None = None, problem: Example | str | None = None) -> Panel:
     """Watch a model think: your own, one that `load` gives, or by default one that fits."""
-    if isinstance(model, nn.Module) or model is None or model in SHIPPED_MODELS:
-        return Panel(model, str(problem))
-    return Panel(trained.load(model), str(problem))
+    if not (isinstance(model, nn.Module) or model is None or model in SHIPPED_MODELS):
+        model = trained.load(model)
+    example = MODULAR_EXAMPLE if model == "ponder-modular" else EXAMPLE
+    if isinstance(model, nn.Module) and "*" in (vocabulary := config_of(model).vocabulary):
+        example = MODULAR_EXAMPLE
+    if isinstance(model, nn.Module) and vocabulary.startswith(TEXT_MARKS):
+        example = vocabulary.removeprefix(TEXT_MARKS)[-4:]
+    return Panel(model, example if problem is None else str(problem))
 
 
 def best_model(problem: Problem) -> str:
@@ -125,9 +130,8 @@ class Panel(widgets.VBox):
         return handler
 
     def say(self, text: str, colour: str = "--jp-ui-font-color1") -> None:
-        self.note.value = (
-            f'<span style="color: var({colour}); line-height: 1.3">{html.escape(text)}</span>'
-        )
+        style = f"color: var({colour}); line-height: 1.3; padding: 5px"
+        self.note.value = f'<div style="{style}">{html.escape(text)}</div>'
 
     def chosen(self) -> nn.Module | None:
         name = self.choice.value
@@ -157,7 +161,7 @@ class Panel(widgets.VBox):
     def draw_problem(self) -> None:
         like = None
         if (model := self.chosen()) is not None:
-            if not isinstance(trained.examples_for(model, EXAMPLE)[0], Problem):
+            if config_of(model).vocabulary.startswith(TEXT_MARKS):
                 raise BadProblem("this model has a task of its own; type one of its inputs")
             is_modular = "*" in config_of(model).vocabulary
             like = getattr(model, "trained_on", None) or DataConfig(

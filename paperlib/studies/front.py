@@ -110,7 +110,12 @@ def draw(rows: pd.DataFrame) -> Figure:
     for (row, step), value in np.ndenumerate(read.to_numpy()):
         colour = "white" if chance.iloc[row, step] > 0.6 else plots.GREY
         ax.text(
-            step, row, "–" if pd.isna(value) else int(value), ha="center", va="center", c=colour
+            step,
+            row,
+            "–" if pd.isna(value) else str(int(value)),
+            ha="center",
+            va="center",
+            c=colour,
         )
     depth = equations.needed.sum()
     labels = [f"{e.equation}  ({e.value})" for e in equations.itertuples()]

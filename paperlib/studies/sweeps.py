@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import cycle, product
+from itertools import cycle, product, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from paperlib import tasks
 from paperlib.batches import Examples
 from paperlib.config import (
     MODELS,
+    OWN,
     TABLE1,
     Preset,
     RunConfig,
@@ -28,10 +29,11 @@ from paperlib.config import (
 )
 from paperlib.experiments import Cell
 from paperlib.lab import Lab
-from paperlib.models import CLASSES, Transformer, build_model
+from paperlib.models import CLASSES, Transformer, build_model, takes_config
 from paperlib.report import effects, plots
 from paperlib.tasks import text
 from paperlib.tasks.chains import check_setting
+from paperlib.training import loss_of
 from paperlib.workspace import own, scheduling, variants
 from paperlib.workspace.store import Run
 
@@ -81,6 +83,8 @@ def variants_of(
     """The labels and the cell of each combination."""
     if setting is None and task is None:
         raise ValueError('give a setting such as "1K/5K/0", or a task\'s file')
+    if "seed" in options:
+        raise ValueError("unknown option 'seed'; the nearest is 'seeds'")
     choices = {"model": _distinct(list(map(_model, _values("model", model))))}
     if setting is not None:
         counts = map(as_setting, _values("setting", setting))
@@ -118,6 +122,10 @@ def _variant(
         if unused := [name for name in given if name.startswith((*text.FIXED, "setting"))]:
             raise ValueError(f"a task from a file or DataFrame has no use for {unused[0]}")
         run = text.trained_on(task, run)
+    if cls and not takes_config(OWN[cls]):
+        parts = {name: variants.FIELDS[name][0] for name in options if name != "halting"}
+        if lost := [name for name, part in parts.items() if part == "model"]:
+            raise ValueError(f"{lost[0]} cannot reach {OWN[cls].__name__}, which takes no `config`")
     return variants.varied(of_class(run, cls), options)
 
 
@@ -127,7 +135,7 @@ def of_class(run: RunConfig, cls: str) -> RunConfig:
 
 
 def _values(name: str, given: Any) -> list[Any]:
-    values = list(given) if isinstance(given, list | range | np.ndarray) else [given]
+    values = list(given) if isinstance(given, list | range | np.ndarray | pd.Series) else [given]
     if not values:
         raise ValueError(f"the list for {name} is empty")
     return values
@@ -171,7 +179,7 @@ def _rehearse(config: RunConfig) -> None:
     data = tasks.build(config.data, config.seed)
     longest = max(data.train, key=lambda example: len(str(example.answer)))
     Examples([longest, *data.train[:100]], config.model, torch.device("cpu"))
-    build_model(config.model)
+    loss_of(build_model(config.model))
 
 
 def _outcome(run: Run) -> dict[str, Any]:
@@ -185,7 +193,7 @@ def plot_sweep(table: pd.DataFrame, x: str | None = None) -> Figure:
 
     A dot is a seed, and a bar the 95% interval of their mean. Other options get a colour each.
     """
-    options = [column for column in table if column not in RESULTS]
+    options = list(takewhile(lambda column: column not in RESULTS, table))
     table = table.assign(**{name: table[name].map(str) for name in options})
     varying = [name for name in options if table[name].nunique() > 1]
     check_choice("option", x := x or (varying or options[:1])[-1], options)

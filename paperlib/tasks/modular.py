@@ -48,6 +48,8 @@ def make_modular(config: DataConfig, seed: int = 0) -> Dataset:
     """`config.setting` training problems of each depth. Validation goes one level deeper, if the
     chains do, and the test has `config.fresh` problems of every depth. No problem is in two parts.
     """
+    if not (config.setting and config.chains):
+        raise ValueError("the modular task needs a setting, a modulus, and chains such as (8, 4)")
     counts, deepest = config.setting or (), max(config.chains)
     held = [math.ceil(MODULAR_SHARE * max(counts))] * min(len(counts) + 1, deepest)
     parts: dict[str, list[Problem]] = {}

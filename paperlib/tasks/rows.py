@@ -21,7 +21,14 @@ def read(source: Any, required: Sequence[str]) -> Iterator[Row]:
         rows = (
             (f"the DataFrame, row {i}", row) for i, row in zip(source.index, cells, strict=True)
         )
-        yield from _named(_header("the DataFrame", source.columns, required), rows)
+        header = _header("the DataFrame", source.columns, required)
+        for name, dtype in zip(header, source.dtypes, strict=True):
+            if name in required and dtype.kind in ("fiu" if name == "input" else "f"):
+                raise ValueError(
+                    f"the DataFrame's {name} holds numbers, where 007 is 7 or 7.0; read it with "
+                    "dtype=str, or convert it with astype(str)"
+                )
+        yield from _named(header, rows)
         return
     if not isinstance(source, str | Path):
         raise ValueError(f"expected a file's path or a DataFrame, not {type(source).__name__}")
@@ -73,6 +80,8 @@ def _json_cells(place: str, line: str) -> dict[str, str]:
 
 def _header(place: str, names: Iterable[Any], required: Sequence[str]) -> list[str]:
     header = [str(name).strip().lower() for name in names]
+    if "input" not in header:  # as `solve` names it
+        header = ["input" if name == "problem" else name for name in header]
     for name in required:
         if header.count(name) != 1:
             found = ", ".join(filter(None, header))[:100]

@@ -10,6 +10,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from textwrap import dedent
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -112,9 +113,13 @@ class _Reader:
         wrapped = self.describe(getattr(f, "__wrapped__", None))
         if not self.is_users(f.__globals__.get("__name__", "__main__")):
             return f.__qualname__, wrapped
-        reads = (i for code in _nested(f.__code__) for i in dis.get_instructions(code))
+        reads = [i for code in _nested(f.__code__) for i in dis.get_instructions(code)]
         names = sorted({i.argval for i in reads if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
         used = [(name, f.__globals__[name]) for name in names if name in f.__globals__]
+        for name in sorted({i.argval for i in reads if i.opname == "IMPORT_NAME"}):
+            for spelling in filter(None, (name, f".{name}")):  # it may be relative
+                with suppress(ImportError, TypeError):
+                    used.append((name, import_module(spelling, f.__globals__.get("__package__"))))
         cells = [cell.cell_contents for cell in f.__closure__ or ()]
         return self.code(f), self.describe((used, cells, f.__defaults__, f.__kwdefaults__))
 

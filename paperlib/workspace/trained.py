@@ -52,8 +52,15 @@ def save(model: nn.Module, folder: str | Path) -> Path:
         config = replace(config, cls=cls.__name__)
     trained_on = getattr(model, "trained_on", None)
     record = {"format": FORMAT, "model": asdict(config), "data": trained_on and asdict(trained_on)}
+    if config.cls:  # what its constructor was given is not known, but what it kept is
+        record["attributes"] = {name: _plain(module) for name, module in model.named_modules()}
     files.write(target / WEIGHTS, weights_of(model, {"paperlib": json.dumps(record)}))
     return target
+
+
+def _plain(module: nn.Module) -> dict[str, Any]:
+    public = {k: v for k, v in vars(module).items() if k[0] != "_" and k != "training"}
+    return {k: v for k, v in public.items() if isinstance(v, int | float | str)}
 
 
 def load(model: str | Path, cls: type[nn.Module] | None = None) -> Transformer:
@@ -79,6 +86,11 @@ def load(model: str | Path, cls: type[nn.Module] | None = None) -> Transformer:
             raise ValueError(f"it has format version {record['format']}; upgrade paperlib")
         config = ModelConfig(**record["model"])
     loaded = rebuilt(config, path.read_bytes(), cls)
+    if isinstance(loaded, Transformer):  # its constructor may have changed the config
+        loaded.config = replace(config, kind=loaded.config.kind)
+    for name, module in loaded.named_modules():
+        stored = record.get("attributes", {}).get(name, {})
+        vars(module).update({k: stored[k] for k in _plain(module) if k in stored})
     loaded.trained_on = record["data"] and DataConfig(**with_tuples(record["data"]))
     return loaded
 

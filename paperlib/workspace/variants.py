@@ -58,6 +58,8 @@ def varied(run: RunConfig, options: Options) -> RunConfig:
     for name, value in options.items():
         if (field := name.removeprefix(PRETRAINING)) not in unused:
             changes[FIELDS[name][0]][field] = value
+        else:  # it is still checked
+            _PARTS.get(FIELDS[name][0], Recipe)(**{field: value})
     return _changed(run, changes, is_pretraining=run.data.task_name == "sums")
 
 
@@ -70,7 +72,10 @@ def _changed(run: RunConfig, changes: Mapping[str, Options], is_pretraining: boo
         run.seed,
         run.parent and _changed(run.parent, changes, is_pretraining=True),
     )
-    positions.of(run.model)
+    if positions.of(run.model).per_equation and run.data.source:
+        raise ValueError(f"positions={run.model.positions!r} needs equations, not your own task")
+    if run.model.kind == "vanilla" and max(run.recipe.loops, default=0) > run.model.steps:
+        raise ValueError(f"loops cannot exceed Vanilla's {run.model.steps} layers")
     tasks.check(run.data)
     return run
 
@@ -105,6 +110,8 @@ def _value(name: str, annotation: str, value: Any) -> Any:
 def _number(name: str, kind: type, value: Any) -> Any:
     field = name.removeprefix(PRETRAINING)
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if isinstance(value, tuple):
+        raise ValueError(f"{name} must be a number; a sweep varies a list, not a tuple")
     if not (is_number and math.isfinite(value) and kind(value) == value):
         raise ValueError(
             f"{name} must be {'a number' if kind is float else 'an integer'}, not {value!r}"
