@@ -16,6 +16,7 @@ VARIABLES = "abcde"
 VOCABULARY = "_^|$0123456789+=," + VARIABLES  # starts with [PAD], [CLS], [SEP], [END]
 MODULAR_VARIABLES = "abcdefghijkl"
 MODULAR_VOCABULARY = VOCABULARY.removesuffix(VARIABLES) + MODULAR_VARIABLES + "-*"
+DIGITS_VOCABULARY = "_^|$0123456789+=*"  # its models write leading zeros too
 TEXT_MARKS = (
     "\0\1\2\3"  # the same four in the vocabulary of a user's task, whose text may use "_^|$"
 )
@@ -121,6 +122,7 @@ class DataConfig(_Settings):
     modulus: int | None = None  # allows - and * too
     chains: tuple[int, ...] = ()  # the lengths of the chains in every modular problem
     task: str = ""  # by default, the one that the fields above imply
+    draws: int = 0  # training problems, with repeats, where they have no depth to be counted by
     source: str = ""  # a user's own examples, by their label in `OWN`
 
     @property
@@ -142,18 +144,21 @@ class ModelConfig(_Settings):
     reinject: bool = False  # add the embeddings again before each later encoder step
     ponder_decoder: str = "restart"  # step n: n passes from scratch; or "carry": one more pass
     normalise: bool = False  # the state after each encoder step, so that it cannot grow with n
-    readout: str = "all"  # or "cls": the decoder makes one pass, and reads the first position only
+    readout: str = "all"  # or "cls" or "columns": see `readouts`
     frozen_embeddings: bool = False
     answer_length: int = 4  # three digits and [END]
     vocabulary: str = VOCABULARY
     sinusoid_base: float = 10000  # the longest wavelength is 2π times this many characters
     halting: str = "ponder"  # how a Ponder learns to halt: as PonderNet, or "act"
+    noise: float = 0.0  # in training, the spread of the Gaussian noise that each later step gets
+    afresh: bool = False  # each step starts from the embeddings, and only attends to the last state
+    gated: bool = False  # the feed-forward block is a SwiGLU
     cls: str = ""  # a user's own class, by its label in `OWN`
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("model", self.kind, MODELS)
-        check_choice("readout", self.readout, ("all", "cls"))
+        check_choice("readout", self.readout, ("all", "cls", "columns"))
         check_choice("ponder_decoder", self.ponder_decoder, PONDER_DECODERS)
         check_choice("halting", self.halting, ("ponder", "act"))
         check("steps", self.steps, 1)
@@ -190,6 +195,7 @@ class Recipe(_Settings):
     lambda_p: float = 0.25
     regulariser: str = "kl"  # or "linear", as in the authors' code
     tau: float = 0.01  # ACT's price of a step
+    last_step: float = 0.0  # PonderNet's loss also has this many times the last step's
 
     def __post_init__(self) -> None:
         super().__post_init__()

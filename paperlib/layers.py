@@ -30,10 +30,10 @@ class Layer(nn.Module):
 
     def __init__(self, config: ModelConfig, branches: int) -> None:
         super().__init__()
-        self.config, self.few_positions = config, positions.of(config).per_equation
+        self.config, self.few_positions = config, positions.of(config).few
         self.qkv = self.linear(config.width, 3 * config.width)
         self.out = self.linear(config.width, config.width)
-        self.expand = self.linear(config.width, config.feed_forward)
+        self.expand = self.linear(config.width, config.feed_forward * (2 if config.gated else 1))
         self.contract = self.linear(config.feed_forward, config.width)
         if not config.pre_norm:
             self.norms = nn.ModuleList(nn.LayerNorm(config.width) for _ in range(branches))
@@ -75,17 +75,25 @@ class Layer(nn.Module):
             y = F.scaled_dot_product_attention(q, k, v, bias, dropout)
         return y.transpose(1, 2).reshape(-1, self.config.width)
 
-    def self_attention(self, x: Tensor, batch: int, bias: Tensor, cache: Cache = None) -> Tensor:
+    def self_attention(
+        self, x: Tensor, batch: int, bias: Tensor, cache: Cache = None, onto: Tensor | None = None
+    ) -> Tensor:
+        """What it reads from `x` is added onto `x`, unless `onto` is given."""
         q, k, v = self.split(self.qkv(self.enter(x)), batch)
         if cache:
             k, v = torch.cat([cache[0], k], dim=2), torch.cat([cache[1], v], dim=2)
         if cache is not None:
             cache[:] = k, v
-        return self.leave(x, self.out, self.attend(q, k, v, bias), 0)
+        return self.leave(x if onto is None else onto, self.out, self.attend(q, k, v, bias), 0)
 
     def feed_forward(self, x: Tensor) -> Tensor:
-        hidden = self.drop(self.expand(self.enter(x)).relu_())
-        return self.leave(x, self.contract, hidden, -1)
+        hidden = self.expand(self.enter(x))
+        hidden = _swiglu(*hidden.chunk(2, dim=1)) if self.config.gated else hidden.relu_()
+        return self.leave(x, self.contract, self.drop(hidden), -1)
+
+
+def _swiglu(value: Tensor, gate: Tensor) -> Tensor:
+    return value * F.silu(gate)
 
 
 class EncoderLayer(Layer):
@@ -93,8 +101,8 @@ class EncoderLayer(Layer):
         super().__init__(config, branches=2)
         positions.of(config).initialise(self.qkv.weight.data, config)
 
-    def forward(self, x: Tensor, bias: Tensor) -> Tensor:
-        return self.feed_forward(self.self_attention(x, len(bias), bias))
+    def forward(self, x: Tensor, bias: Tensor, onto: Tensor | None = None) -> Tensor:
+        return self.feed_forward(self.self_attention(x, len(bias), bias, onto=onto))
 
 
 class DecoderLayer(Layer):

@@ -53,10 +53,13 @@ class Transformer(nn.Module):
 
     def step(self, n: int, x: Input, state: Tensor) -> Tensor:
         """h_{n+1} from h_n, where h_0 is `x.embedded`.  (batch, length, width) -> the same"""
+        if n and self.training and self.config.noise:
+            state = state + self.config.noise * torch.randn_like(state)
         if n and self.config.reinject:
             state = state + x.embedded
         layer = self.encoder[0 if self.shares_weights else n]
-        state = layer(state.flatten(0, 1), x.bias).view_as(state)
+        onto = {"onto": x.embedded.flatten(0, 1)} if self.config.afresh else {}
+        state = layer(state.flatten(0, 1), x.bias, **onto).view_as(state)
         return F.layer_norm(state, state.shape[2:]) if self.config.normalise else state
 
     def encode(self, x: Input, n_steps: int | None = None) -> list[Tensor]:
@@ -86,8 +89,7 @@ class Transformer(nn.Module):
 
     def decode(self, prefix: Tensor, memories: Sequence[Memory]) -> Tensor:
         """Logits of each next character.  -> (batch, answer length, vocabulary)"""
-        *_, y = self.passes(prefix, memories)
-        return self.output(self.norm(y))
+        return readouts.of(self.config).decode(self, prefix, memories)
 
 
 class Vanilla(Transformer):
@@ -122,8 +124,8 @@ class Ponder(Transformer):
         return answers, torch.stack([self.halting_logit(state) for state in states], dim=1)
 
     def halting_logit(self, state: Tensor) -> Tensor:
-        """The logit of λ_n, from h_n at [CLS].  -> (batch,)"""
-        return self.halting(self.norm(state[:, 0])).squeeze(1)
+        """The logit of λ_n, from h_n.  -> (batch,)"""
+        return self.halting(self.norm(readouts.of(self.config).for_gate(state))).squeeze(1)
 
     def decode_each(self, prefix: Tensor, states: Sequence[Tensor], padding: Tensor) -> Tensor:
         """What `decode` gives if the encoder stops at each step, with shared work done once."""

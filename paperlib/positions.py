@@ -27,6 +27,7 @@ class Positions:
     """What a kind of positions answers for. By default the decoder learns a vector a position."""
 
     per_equation = False  # whether a position is a whole equation, not a character
+    few = False  # whether there are far fewer positions than characters
 
     def add_weights(self, model: Any, config: ModelConfig) -> None:
         model.answer_positions = nn.Parameter(torch.randn(config.answer_length, config.width))
@@ -97,7 +98,7 @@ class Relative(Distance):
 class Equations(Positions):
     """One position for each equation, in no order."""
 
-    per_equation = True
+    per_equation = few = True
 
     def add_weights(self, model: Any, config: ModelConfig) -> None:
         model.equations = EquationEmbedding(config)
@@ -110,11 +111,78 @@ class Equations(Positions):
         return Input(x, padding, padding)
 
 
+class Names(Equations):
+    """One position for each equation, which holds no name. Attention has a bias, learned for each
+    head, towards the equation that defines a name that this one uses.
+
+    Only the equality of names reaches the model, so renaming and reordering change nothing.
+    """
+
+    start = 16.0  # the first head's bias, which makes it a look-up from the start
+
+    def add_weights(self, model: Any, config: ModelConfig) -> None:
+        model.equations = EquationEmbedding(config, size=config.vocabulary.index("a") + 1)
+        model.look_up = nn.Parameter(torch.eye(config.heads)[0] * self.start)
+        Positions.add_weights(self, model, config)
+
+    def embed(self, model: Any, source: Tensor) -> Input:
+        letter = model.equations.size - 1  # the letters end the vocabulary, and all read as "a"
+        x = super().embed(model, source.clamp(max=letter))
+        belongs, offset = model.equations.layout(source)
+        belongs = belongs.to(x.embedded.dtype)
+        defined = (belongs.bool() * (source * (offset == 0))[:, None]).amax(dim=2)
+        uses = (source[..., None] == defined[:, None]) & ((offset > 0) & (source >= letter))[
+            ..., None
+        ]
+        links = (belongs @ uses.to(belongs.dtype)).clamp(max=1)
+        links = links + (1 - links.amax(dim=2)).diag_embed()  # a constant looks at itself
+        return x._replace(bias=x.padding + model.look_up[:, None, None] * links[:, None])
+
+
+class Columns(Positions):
+    """One position for each digit of the answer to `a+b` or `a*b`, with the units first.
+
+    A column has its place, the operator, its own digit of a, and the digits of a and b that meet
+    in it in long multiplication. Each is a vector of its own: no sum or product is given.
+    """
+
+    few = True
+
+    def add_weights(self, model: Any, config: ModelConfig) -> None:
+        columns = config.answer_length - 1
+        model.places = nn.Parameter(0.5 * torch.randn(columns, config.width))
+        model.digits = nn.Parameter(0.4 * torch.randn(10 * (1 + columns), config.width))
+        model.pairs = nn.Parameter(torch.zeros(config.heads, columns, columns))  # attention's bias
+
+    def embed(self, model: Any, source: Tensor) -> Input:
+        zero, equals = map(model.config.vocabulary.index, "0=")
+        columns = len(model.places)
+        is_digit = (source >= zero) & (source < zero + 10)
+        ends = (~is_digit[:, 1:]).int().argmax(dim=1) + 1, (source == equals).int().argmax(dim=1)
+        a, b = (self.digits_before(end, source - zero, is_digit, columns) for end in ends)
+        places = range(columns // 2)
+        seen = [a, *(a[:, i : i + 1].expand_as(a) for i in places)]
+        seen += [F.pad(b, (i, 0))[:, :columns] for i in places]
+        slots = 10 * torch.arange(len(seen), device=source.device)
+        x = F.embedding(torch.stack(seen, dim=2) + slots, model.digits).sum(dim=2)
+        x = x + 0.5 * model.embedding(source.gather(1, ends[0][:, None])) + model.places
+        padding = x.new_zeros(len(x), 1, 1, columns)
+        return Input(x, padding, padding + RelativePositions.GAIN * model.pairs)
+
+    @staticmethod
+    def digits_before(end: Tensor, values: Tensor, is_digit: Tensor, columns: int) -> Tensor:
+        """The number that ends there, units first, and then zeros.  -> (batch, columns)"""
+        index = (end[:, None] - 1 - torch.arange(columns, device=end.device)).clamp(min=0)
+        return values.gather(1, index) * is_digit.gather(1, index).cumprod(dim=1)
+
+
 KINDS = {
     "sinusoidal": Sinusoidal(),
     "distance": Distance(),
     "relative": Relative(),
     "equations": Equations(),
+    "names": Names(),
+    "columns": Columns(),
 }
 
 
@@ -160,22 +228,27 @@ class EquationEmbedding(nn.Module):
 
     OFFSETS = 8  # later characters share the last
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, size: int | None = None) -> None:
         super().__init__()
-        self.comma, self.size = config.vocabulary.index(","), len(config.vocabulary)
+        self.comma, self.size = config.vocabulary.index(","), size or len(config.vocabulary)
         self.table = nn.Parameter(0.45 * torch.randn(self.OFFSETS * self.size, config.width))
 
-    def forward(self, source: Tensor) -> tuple[Tensor, Tensor]:
-        """-> (batch, 1 + equations, width), and which of those positions are padding"""
+    def layout(self, source: Tensor) -> tuple[Tensor, Tensor]:
+        """Which characters each position has, (batch, positions, length), and their offsets."""
         index = torch.arange(source.shape[1], device=source.device)
         breaks = (source == CLS) | (source == self.comma) | (source == SEP)
         asking = in_question(source)
         position = breaks.cumsum(dim=1) * ~asking
         offset = index - (index * breaks).cummax(dim=1).values - 1 + 2 * asking
-        vectors = F.embedding(offset.clamp(0, self.OFFSETS - 1) * self.size + source, self.table)
         positions = index[: int(position.max()) + 1]
         belongs = (position[:, None] == positions[:, None]) & ~(breaks | (source == PAD))[:, None]
-        return belongs.to(vectors.dtype) @ vectors, ~belongs.any(dim=2) & (positions > 0)
+        return belongs, offset
+
+    def forward(self, source: Tensor) -> tuple[Tensor, Tensor]:
+        """-> (batch, 1 + equations, width), and which of those positions are padding"""
+        belongs, offset = self.layout(source)
+        vectors = F.embedding(offset.clamp(0, self.OFFSETS - 1) * self.size + source, self.table)
+        return belongs.to(vectors.dtype) @ vectors, F.pad(~belongs[:, 1:].any(dim=2), (1, 0))
 
 
 def sinusoids(length: int, width: int, device: torch.device, base: float = 10000) -> Tensor:

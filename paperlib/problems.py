@@ -8,17 +8,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
-MAX_LENGTH = 1000  # characters in one problem
-MAX_DIGITS = 9  # with 26 variables of two operands each, every answer then fits in 64 bits
+MAX_LENGTH = 10_000  # characters in one problem
+MAX_VARIABLES = 300  # so also equations
+MAX_DIGITS = 9
 
 Operand = int | str
-OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul}  # - and * need a modulus
+OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 
 # Full-width ASCII and list separators only. Unicode's NFKC would also turn 3³ into 33.
 _TYPED = {0xFF01 + i: 0x21 + i for i in range(94)} | dict.fromkeys(map(ord, "、､;；"), ord(","))
 _TYPED |= str.maketrans("×·⋅∗−–ー", "****---")
 _QUOTES = "\"'`“”‘’「」『』«»"
-_MODULUS = r"\(?\s*(?<![a-z])mod(?:ulo)?\s*([0-9]+)\s*\)?\s*"
+_NAME = "[a-z][a-z0-9_]*"
+_MOD = "(?<![a-z_])mod(?:ulo)?"
+_MODULUS = rf"\(?\s*{_MOD}\s*([0-9]+)\s*\)?\s*"
 
 
 class BadProblem(ValueError):
@@ -71,7 +74,8 @@ class Problem:
         for equation in (*self.in_solving_order(), Equation("?", self.question, self.operator)):
             if equation.operator not in OPERATORS:
                 raise BadProblem(_not_an_operator(equation.operator))
-            if equation.operator != "+" and not self.modulus:
+            is_product = equation.operator == "*" and not self.equations
+            if equation.operator != "+" and not (self.modulus or is_product):
                 raise BadProblem(f'"{equation.operator}" needs a modulus, as in "b=? mod 7"')
             numbers = [values[x] if isinstance(x, str) else x for x in equation.operands]
             value = reduce(OPERATORS[equation.operator], numbers)
@@ -172,7 +176,7 @@ def _visit(
 
 
 def parse(text: str) -> Problem:
-    """Read a problem such as `a=1, b=a+1, b=?`, `25 + 32 =` or `a=3, b=a*4, b=? mod 7`."""
+    """Read a problem such as `a=1, b=a+1, b=?`, `922*312=` or `x1=3, x2=x1*4, x2=? mod 7`."""
     if not isinstance(text, str):
         raise BadProblem(f"a problem is text such as 'a=1, b=a+1, b=?', not {type(text).__name__}")
     if len(text) > MAX_LENGTH:
@@ -184,6 +188,8 @@ def parse(text: str) -> Problem:
         f"[{_QUOTES}](.*)[{_QUOTES}][,\\s]*", text
     ):  # of the whole, or each cell
         text = re.sub(f"[{_QUOTES}]\\s*,\\s*[{_QUOTES}]", ",", quoted[1])
+    if reserved := re.search(r"(?:^|,)\s*(mod(?:ulo)?[0-9]*)\s*=\s*[^\s,?]", text):
+        raise BadProblem(f'"{reserved[1]}" cannot be a variable; a modulus is written "b=? mod 7"')
     text, modulus = _without_modulus(re.sub(r"^q\s*:", "", text))
     text = re.sub(r"\?\s*[.。][\s,]*$", "?", text)
     equations, questions = [], []
@@ -195,16 +201,23 @@ def parse(text: str) -> Problem:
             raise BadProblem(f'{_quoted(part)} has more than one "="; put commas between equations')
         if right in ("", "?"):
             questions.append(_expression(left))
-        elif re.fullmatch("[a-z]", left):
+        elif re.fullmatch(_NAME, left):
             equations.append(Equation(left, *_expression(right)))
         else:
-            raise BadProblem(f"{_quoted(left)} is not a variable; use one letter from a to z")
+            raise BadProblem(
+                f"{_quoted(left)} is not a variable; use a name such as b, x1 or total"
+            )
     if not questions:
         raise BadProblem("there is no question; end with one such as b=?")
     if len(questions) > 1:
         count = "two" if len(questions) == 2 else len(questions)
         raise BadProblem(f"there are {count} questions; ask one")
-    return Problem(tuple(equations), *questions[0], modulus)
+    if len(equations) > MAX_VARIABLES:
+        raise BadProblem(f"there are {len(equations)} equations; the limit is {MAX_VARIABLES}")
+    problem = Problem(tuple(equations), *questions[0], modulus)
+    if problem.answer >= 2**63:
+        raise BadProblem("the answer does not fit in 64 bits")
+    return problem
 
 
 def as_problem(problem: Problem | str) -> Problem:
@@ -224,12 +237,12 @@ def _without_modulus(text: str) -> tuple[str, int | None]:
         raise BadProblem("there is more than one modulus; one holds for the whole problem")
     text = re.sub(rf"^{_MODULUS}:?(?=\s*[a-z,])", "\0,", text)  # \0 marks the parts that had it
     parts = re.sub(rf"{_MODULUS}(?:(?=[,=])|[.。]?$)", "\0", text).split(",")
-    if any(re.search(r"(?<![a-z])mod(ulo)?(?![a-z])", part) for part in parts):
+    if any(re.search(f"{_MOD}(?![a-z_])", part) for part in parts):
         raise BadProblem('"mod" needs a whole number, at the end of an equation: "b=? mod 7"')
     if not moduli:
         return text, None
     modulus, others = moduli.pop(), ",".join(part for part in parts if "\0" not in part)
-    largest = max(map(_number, re.findall("[0-9]+", others)), default=0)
+    largest = max(map(_number, re.findall(r"\b[0-9]+", others)), default=0)
     on_equations_only = all(re.search(r"=\s*[\w(]", part) for part in parts if "\0" in part)
     if on_equations_only and (largest >= modulus or re.search("[-+*]", others)):
         raise BadProblem('only some equations have "mod"; put it on all, or after the question')
@@ -256,7 +269,7 @@ def _expression(text: str) -> tuple[tuple[Operand, ...], str]:
 
 
 def _not_an_operator(symbol: str) -> str:
-    return f'"{symbol}" is not an operator of the language, which has + and, with "mod 7", - and *'
+    return f'"{symbol}" is not an operator of the language, which has +, * and, with "mod 7", -'
 
 
 def _number(digits: str) -> int:
@@ -266,13 +279,14 @@ def _number(digits: str) -> int:
 
 
 def _operand(term: str) -> Operand:
-    if re.fullmatch("[a-z]", term):
+    if re.fullmatch(_NAME, term):
         return term
     if re.fullmatch("[0-9]+", term):
         return _number(term)
     if re.fullmatch(r"[0-9]*\.[0-9]+", term):
         raise BadProblem(f"only whole numbers are allowed, not {term}")
-    raise BadProblem(f"{_quoted(term)} is neither a number nor a one-letter variable")
+    hint = '; multiply with "*" or "×"' if re.fullmatch(r"[0-9]+\s*x\s*[0-9]+", term) else ""
+    raise BadProblem(f"{_quoted(term)} is neither a number nor a variable{hint}")
 
 
 def _quoted(text: str) -> str:

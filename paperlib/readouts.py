@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from paperlib.config import ModelConfig
 from paperlib.layers import Memory
+from paperlib.tokens import END
 
 
 class LastState:
@@ -21,6 +23,14 @@ class LastState:
     def memories(self, model: Any, states: Sequence[Tensor], padding: Tensor) -> list[Memory]:
         memories = model.read(states[-1], padding)
         return memories * model.config.steps if model.shares_weights else memories
+
+    def decode(self, model: Any, prefix: Tensor, memories: Sequence[Memory]) -> Tensor:
+        *_, y = model.passes(prefix, memories)
+        return model.output(model.norm(y))
+
+    def for_gate(self, state: Tensor) -> Tensor:
+        """What the halting unit reads: h_n at [CLS].  -> (batch, width)"""
+        return state[:, 0]
 
     def each_step(
         self, model: Any, prefix: Tensor, states: Sequence[Tensor], padding: Tensor
@@ -68,7 +78,27 @@ class FirstPosition(LastState):
         return answers.unflatten(0, (len(states), -1)).transpose(0, 1)
 
 
+class EachColumn(LastState):
+    """No decoder: under `positions.Columns`, each position writes its digit. The gate reads all."""
+
+    def layers(self, encoder_layers: int) -> int:
+        return 0
+
+    def memories(self, model: Any, states: Sequence[Tensor], padding: Tensor) -> list[Memory]:
+        return [Memory(states[-1], states[-1], padding)]
+
+    def decode(self, model: Any, prefix: Tensor, memories: Sequence[Memory]) -> Tensor:
+        logits = F.pad(model.output(model.norm(memories[-1].values)).flip(1), (0, 0, 0, 1))
+        logits[:, -1, END] = 100  # after the units, nothing else can come
+        return logits[:, : prefix.shape[1]]
+
+    def for_gate(self, state: Tensor) -> Tensor:
+        return state.mean(dim=1)
+
+
 def of(config: ModelConfig) -> LastState:
+    if config.readout == "columns":
+        return EachColumn()
     if config.readout == "cls":
         return FirstPosition()
     if config.kind != "ponder":

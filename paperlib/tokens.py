@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from paperlib.config import MODULAR_VOCABULARY, TEXT_MARKS, VOCABULARY
+from paperlib.config import DIGITS_VOCABULARY, MODULAR_VOCABULARY, TEXT_MARKS, VOCABULARY
 from paperlib.problems import Example, Problem, Text
 
 # The first four characters of every vocabulary, written "_", "^", "|" and "$".
@@ -54,7 +55,12 @@ def encode_answers(problems: Sequence[Example], vocabulary: str, width: int) -> 
     longest = max((str(problem.answer) for problem in problems), key=len)
     if len(longest) >= width:
         raise ValueError(f"the answer {longest} needs a model with answer_length above {width}")
-    return encode([f"{p.answer}{vocabulary[END]}" for p in problems], vocabulary, width)
+    written = (_written(str(p.answer), vocabulary, width) + vocabulary[END] for p in problems)
+    return encode(list(written), vocabulary, width)
+
+
+def _written(answer: str, vocabulary: str, width: int) -> str:
+    return answer.zfill(width - 1) if vocabulary == DIGITS_VOCABULARY else answer
 
 
 def in_question(source: Tensor) -> Tensor:
@@ -79,7 +85,8 @@ def decode(tokens: Tensor, vocabulary: str = VOCABULARY) -> list[Any]:
         if vocabulary.startswith(TEXT_MARKS):
             answers.append(text if min(written, default=PAD) > END else None)
         else:
-            answers.append(int(text) if text.isdigit() and str(int(text)) == text else None)
+            is_number = text.isdigit() and _written(str(int(text)), vocabulary, len(row)) == text
+            answers.append(int(text) if is_number else None)
     return answers
 
 
@@ -92,17 +99,22 @@ def why_unspellable(problem: Problem, vocabulary: str) -> str | None:
     """Why no renaming fits `problem` into the vocabulary, or None if one does."""
     if unknown := problem.operators.difference(vocabulary):
         return f'the model cannot read "{min(unknown)}"'
-    if problem.n_equations > sum(map(str.isalpha, vocabulary)):
+    if problem.n_equations > _letters(vocabulary):
         return "it has more variables than the model has letters"
     return None
+
+
+@cache
+def _letters(vocabulary: str) -> int:
+    return sum(map(str.isalpha, vocabulary))
 
 
 def respelt(problem: Problem, vocabulary: str) -> Problem | None:
     """`problem` in letters that the vocabulary has, or None if that cannot be."""
     if why_unspellable(problem, vocabulary):
         return None
-    names = [equation.name for equation in problem.equations]
-    if not (unknown := [name for name in names if name not in vocabulary]):
+    names = dict.fromkeys(equation.name for equation in problem.equations)
+    if not (unknown := [name for name in names if len(name) > 1 or name not in vocabulary]):
         return problem
     spare = [c for c in vocabulary if c.isalpha() and c not in names]
     return problem.renamed(dict(zip(unknown, spare, strict=False)))

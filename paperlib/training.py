@@ -281,7 +281,8 @@ def losses(
         return step_losses[:, 0]
     if method == "act":
         return halting.act_loss(step_losses, halts, recipe.tau)
-    return halting.ponder_loss(step_losses, halts, recipe.beta, recipe.lambda_p, recipe.regulariser)
+    loss = halting.ponder_loss(step_losses, halts, recipe.beta, recipe.lambda_p, recipe.regulariser)
+    return loss + recipe.last_step * step_losses[:, -1] if recipe.last_step else loss
 
 
 def loss_of(model: nn.Module) -> Callable[..., Tensor]:

@@ -30,6 +30,10 @@ from paperlib.problems import MAX_LENGTH
         ("a=25, a=? mod 10", 5, 1, 1),
         ("a=3, b=4, a*b=? mod 5", 2, 2, 2),
         ("922 * 312 = mod 1000", 664, 0, 0),
+        ("922 * 312 =", 287664, 0, 0),
+        ("x1=3, x2=x1*4, total=2-x2, total=? mod 7", 4, 3, 3),
+        ("ab=1, a=2, b=ab+a, b=?", 3, 3, 3),
+        ("model=3, x_mod2=model+1, mode=x_mod2*2, mode=? mod 7", 1, 3, 3),
         ("m=3, o=m*m, d=o-m, d=? mod 7", 6, 3, 3),
     ],
 )
@@ -82,6 +86,10 @@ def test_typed_forms_of_a_modular_problem(typed):
     assert str(parse(typed)) == "a=3, b=a*4, c=b-1, c=? mod 7"
 
 
+def test_digits_in_a_name_are_no_number():
+    assert parse("x10=3, x20=x10*4 mod 7, x20=?") == parse("X10=3, X20=X10×4, X20=? mod 7")
+
+
 def test_a_sum_may_end_in_a_question_mark():
     assert parse("25+32=?") == parse("25 + 32 =")
 
@@ -103,7 +111,12 @@ def test_a_sum_may_end_in_a_question_mark():
         ("a=1 000, a=?", '"1 000" is neither a number'),
         ("a=6, b=a/2, b=?", '"/" is not an operator of the language'),
         ("a=6, b=a-2, b=?", '"-" needs a modulus'),
-        ("6*2=", '"[*]" needs a modulus'),
+        ("a=6, a*2=?", '"[*]" needs a modulus'),
+        ("6-2=", '"-" needs a modulus'),
+        ("922x312=", 'multiply with "[*]"'),
+        ("mod1=3, b=mod1+1, b=?", '"mod1" cannot be a variable'),
+        (", ".join(f"x{i}=1" for i in range(301)) + ", x1=?", "301 equations; the limit is 300"),
+        ("x0=1, " + "".join(f"x{i + 1}=x{i}+x{i}, " for i in range(63)) + "x63=?", "64 bits"),
         ("a=-2, a=? mod 7", "no negative numbers"),
         ("a=1, b=a*-2, b=? mod 7", "no negative numbers"),
         ("a=1, b=a*2+1, b=? mod 7", "more than two operands"),
@@ -117,13 +130,13 @@ def test_a_sum_may_end_in_a_question_mark():
         ("a=3, b=a*4 mod 7, c=b+5, c=?", "only some equations"),
         ("a=1, b=a mod 7 + 1, b=?", "end of an equation"),
         ("a=1 b=a+1 b=?", "put commas between equations"),
-        ("ab=1, ab=?", '"ab" is not a variable'),
+        ("1a=1, 1a=?", '"1a" is not a variable'),
         ("a=1+2+3, a=?", "more than two operands"),
         ("a=1+, a=?", "lacks an operand"),
         ("a=<b>1</b>, a=?", "not an operator"),
         ("a=1\x1b[2J, a=?", r"\\x1b"),
         ("a=1234567890, a=?", "limit of 9 digits"),
-        ("a=1," * MAX_LENGTH, "limit of 1,000 characters"),
+        ("a=1," * MAX_LENGTH, "limit of 10,000 characters"),
         (None, "a problem is text"),
     ],
     ids=lambda value: repr(value)[:30],

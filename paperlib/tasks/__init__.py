@@ -10,6 +10,8 @@ from paperlib.data import Dataset
 from paperlib.problems import Problem
 from paperlib.tasks.base import Task
 from paperlib.tasks.chains import Chains, Sums
+from paperlib.tasks.deep import Deep
+from paperlib.tasks.digits import Digits
 from paperlib.tasks.mixed import Mixed
 from paperlib.tasks.modular import Modular
 from paperlib.tasks.text import UsersText
@@ -19,6 +21,8 @@ TASKS: dict[str, Task] = {
     "chains": Chains(),
     "mixed": Mixed(),
     "modular": Modular(),
+    "deep": Deep(),
+    "digits": Digits(),
     "text": UsersText(),
 }
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from paperlib.config import DataConfig
+from dataclasses import replace
+
+from paperlib.config import SMOKE, DataConfig, Preset, RunConfig
 from paperlib.data import Dataset
 from paperlib.problems import Problem
 
@@ -15,6 +17,10 @@ class Task:
         """Draw the problems and split them."""
         raise NotImplementedError
 
+    def run(self, kind: str, seed: int, preset: Preset) -> RunConfig | None:
+        """The task's own model and recipe, if the preset's cannot learn it."""
+        return None
+
     def fresh(self, config: DataConfig, seed: int, used: Dataset) -> list[Problem]:
         """More problems to score a run on, none of them in `used`."""
         return []
@@ -22,3 +28,9 @@ class Task:
     def why_unfamiliar(self, problem: Problem, config: DataConfig) -> str | None:
         """How `problem` differs from all that `build` draws, or None if it does not."""
         return None
+
+
+def as_check(run: RunConfig, data: DataConfig) -> RunConfig:
+    """`run` as a check of the code: narrow, from nothing, and for a few updates on `data`."""
+    model = replace(run.model, width=SMOKE.model.width, feed_forward=SMOKE.model.feed_forward)
+    return RunConfig(model, data, replace(SMOKE.pretraining, loops=run.recipe.loops), run.seed)

@@ -1,0 +1,66 @@
+"""Chains far deeper than any that was trained on, among branches and other chains, mod 7."""
+
+from __future__ import annotations
+
+import random
+from string import ascii_lowercase
+
+from paperlib.config import VARIABLES, VOCABULARY, DataConfig, check
+from paperlib.data import Dataset, as_random
+from paperlib.problems import MAX_VARIABLES, OPERATORS, Equation, Operand, Problem
+from paperlib.tasks.base import Task
+from paperlib.tasks.modular import MODULUS
+
+# A model reads each name as one letter. These 300 are a to z, and then any others.
+LETTERS = ascii_lowercase + "".join(chr(0x100 + i) for i in range(MAX_VARIABLES - 26))
+DEEP_VOCABULARY = VOCABULARY.removesuffix(VARIABLES) + "-*" + LETTERS
+
+# What a dummy does: start a chain, go on from the equation before it, or branch off anywhere.
+DUMMIES = {"start": 0.2, "go on": 0.55, "branch": 0.25}
+
+
+def draw(rng: random.Random, depth: int, n_equations: int, modulus: int = MODULUS) -> Problem:
+    """A chain of `depth` equations among dummies, shuffled. No constant is 0, so with a prime
+    modulus no link forgets its input. Names are letters while those last, and otherwise `x1`."""
+    check("n_equations", n_equations, 1, MAX_VARIABLES)
+    check("depth", depth, 1, n_equations)
+    check("the modulus", modulus, 2)
+    rng = as_random(rng)
+    pool = ascii_lowercase if n_equations <= 26 else [f"x{i + 1}" for i in range(n_equations)]
+    names, symbols, equations = rng.sample(pool, n_equations), list(OPERATORS), []
+    moves = rng.choices(list(DUMMIES), list(DUMMIES.values()), k=n_equations - depth)
+    for i, move in enumerate(["start", *["go on"] * (depth - 1), *moves]):
+        operands: list[Operand] = [rng.randrange(1, modulus)]
+        if move != "start":
+            operands.insert(rng.randrange(2), names[i - 1 if move == "go on" else rng.randrange(i)])
+        symbol = "+" if move == "start" else rng.choice(symbols)
+        equations.append(Equation(names[i], tuple(operands), symbol))
+    rng.shuffle(equations)
+    return Problem(tuple(equations), (names[depth - 1],), modulus=modulus)
+
+
+class Deep(Task):
+    suffix = "-deep"
+    settings = ("setting", "fresh", "modulus", "max_equations")
+
+    def build(self, config: DataConfig, seed: int) -> Dataset:
+        """`config.setting` training problems of each depth, of any size. Validation and test each
+        have `config.fresh` of each depth, with the most equations. No problem is in two parts."""
+        counts, most = config.setting or (), config.max_equations
+        parts: dict[str, list[Problem]] = {}
+        seen: set[Problem] = set()
+        for part in ("validation", "test", "train"):
+            rng = random.Random(f"deep {seed} {part}")
+            drawn = dict.fromkeys(
+                draw(
+                    rng,
+                    depth,
+                    rng.randint(depth, most) if part == "train" else most,
+                    config.modulus or 0,
+                )
+                for depth, count in enumerate(counts, start=1)
+                for _ in range(count if part == "train" else config.fresh)
+            )
+            parts[part] = [problem for problem in drawn if problem not in seen]
+            seen.update(drawn)
+        return Dataset(**parts)

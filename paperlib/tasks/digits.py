@@ -1,0 +1,123 @@
+"""Real arithmetic: sums and products of whole numbers of one to three digits."""
+
+from __future__ import annotations
+
+import random
+from dataclasses import replace
+from functools import cache
+from itertools import combinations_with_replacement, product
+
+from paperlib.config import DIGITS_VOCABULARY, DataConfig, ModelConfig, Preset, Recipe, RunConfig
+from paperlib.data import TEST_SHARE, VALIDATION_SHARE, Dataset
+from paperlib.problems import Problem
+from paperlib.tasks.base import Task, as_check
+
+DIGITS = 3
+PRODUCTS = 0.87  # of the training problems
+LONGEST = 0.6  # of the products are drawn with three digits by three; the rest have any lengths
+ZEROS = (0, 0, 0.4)  # a problem draws one: the chance of a digit's being set to 0
+
+MODEL = ModelConfig(
+    width=96,
+    heads=4,
+    feed_forward=256,
+    steps=10,
+    dropout=0.0,
+    pre_norm=True,
+    positions="columns",
+    reinject=True,
+    normalise=True,
+    readout="columns",
+    answer_length=2 * DIGITS + 1,
+    vocabulary=DIGITS_VOCABULARY,
+    gated=True,
+)
+RECIPE = Recipe(
+    optimiser="muon",
+    rate=5e-3,
+    weight_decay=0.05,
+    clip=1.0,
+    batch_size=96,
+    loops=(5, 6, 7, 8),
+    warmup=50,
+    max_steps=4000,
+    min_decay=7000,
+    validate_every=500,
+    validate_on=256,
+    keep_best=False,
+    lambda_p=0.3,
+    last_step=0.5,
+)
+LAYERS = 8  # of Vanilla
+
+Pair = tuple[int, int]  # the smaller number first
+
+
+def held_out(seed: int) -> dict[str, list[list[Pair]]]:
+    """For validation and test, the pairs of each two lengths. Both orders and both operators of a
+    pair are in one part. The 55 pairs of single digits are too few: all are trained on."""
+    by_length: dict[Pair, list[Pair]] = {}
+    for a, b in combinations_with_replacement(range(10**DIGITS), 2):
+        if b > 9:
+            by_length.setdefault((len(str(a)), len(str(b))), []).append((a, b))
+    parts: dict[str, list[list[Pair]]] = {"validation": [], "test": []}
+    for lengths, pairs in by_length.items():
+        random.Random(f"digits {seed} {lengths}").shuffle(pairs)
+        n_test = round(TEST_SHARE * len(pairs))
+        n_held = n_test + round(VALIDATION_SHARE * (len(pairs) - n_test))
+        parts["test"].append(pairs[:n_test])
+        parts["validation"].append(pairs[n_test:n_held])
+    return parts
+
+
+def draw(rng: random.Random) -> tuple[int, int, str]:
+    """Two numbers and an operator. Zeros leave fewer terms in a column, which is learnt first."""
+    operator, zeros = "*" if rng.random() < PRODUCTS else "+", rng.choice(ZEROS)
+    is_longest = operator == "*" and rng.random() < LONGEST
+    lengths = (DIGITS if is_longest else rng.randint(1, DIGITS) for _ in "ab")
+    a, b = (
+        sum(rng.randrange(10) * 10**i for i in range(n) if rng.random() >= zeros) for n in lengths
+    )
+    return a, b, operator
+
+
+class Digits(Task):
+    suffix = "-digits"
+    settings = ("draws", "fresh")
+
+    def build(self, config: DataConfig, seed: int) -> Dataset:
+        """The test has up to `config.fresh` problems for each operator and lengths, and validation
+        a quarter of that."""
+        rng, held = random.Random(f"digits {seed}"), held_out(seed)
+        parts: dict[str, list[Problem]] = {"train": []}
+        for part, size in {"validation": -(-config.fresh // 4), "test": config.fresh}.items():
+            parts[part] = [
+                Problem((), pair[:: rng.choice((1, -1))], operator)
+                for pairs, operator in product(held[part], "+*")
+                for pair in pairs[:size]
+            ]
+            rng.shuffle(parts[part])
+        unseen = {pair for groups in held.values() for pairs in groups for pair in pairs}
+        problem = cache(lambda a, b, operator: Problem((), (a, b), operator))
+        while len(parts["train"]) < config.draws:
+            a, b, operator = draw(rng)
+            if (min(a, b), max(a, b)) not in unseen:
+                parts["train"].append(problem(a, b, operator))
+        return Dataset(**parts)
+
+    def run(self, kind: str, seed: int, preset: Preset) -> RunConfig:
+        model, recipe = replace(MODEL, kind=kind), RECIPE
+        if kind == "vanilla":
+            model, recipe = replace(model, steps=LAYERS), replace(recipe, loops=())
+        data = DataConfig(task="digits", draws=400_000, fresh=preset.fresh)
+        run = RunConfig(model, data, recipe, seed)
+        return run if preset.learns else as_check(run, replace(data, draws=100))
+
+    def why_unfamiliar(self, problem: Problem, config: DataConfig) -> str | None:
+        if problem.modulus:
+            return "it has a modulus"
+        if problem.equations or len(problem.question) != 2:
+            return "it is not a sum or a product of two numbers"
+        if max(problem.constants) >= 10**DIGITS:
+            return f"a number has more than {DIGITS} digits"
+        return None
