@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from paperlib import decoding, devices, halting, released, tokens
+from paperlib import decoding, devices, halting, positions, released, tokens
 from paperlib.config import TEXT_MARKS, check
 from paperlib.decoding import decoder_of, greedy
 from paperlib.models import Input, Ponder, Transformer, as_steps, config_of, device_of
@@ -36,10 +36,14 @@ def predict(
     max_steps: int | None = None,
 ) -> pd.DataFrame:
     """A row per problem: problem, prediction, answer, correct, steps."""
-    n_steps = step_count(model, max_steps)
+    step_count(model, max_steps)
     if halt is not None:
         _check_rule(model, halt)
-    return _collect(model, problems, lambda _, source: _answers(model, source, halt, n_steps))
+
+    def answers(rows: list[int], source: Tensor) -> Halted:
+        return _answers(model, source, halt, step_count(model, max_steps, [problems[rows[0]]]))
+
+    return _collect(model, problems, answers)
 
 
 def score(model: nn.Module, problems: Sequence[Example]) -> pd.DataFrame:
@@ -47,7 +51,7 @@ def score(model: nn.Module, problems: Sequence[Example]) -> pd.DataFrame:
     config, expected = config_of(model), torch.full([len(problems)], torch.nan)
 
     def answers(rows: list[int], source: Tensor) -> Halted:
-        halts, answer = all_steps(model, source, config.steps)
+        halts, answer = all_steps(model, source, step_count(model, None, [problems[rows[0]]]))
         if halts is not None:
             p = chances(model, halts.float().cpu())
             expected[rows] = (p * torch.arange(1, p.shape[1] + 1)).sum(dim=1)
@@ -82,7 +86,7 @@ def each_step(
 
     λ_N is shown as 1, which is what makes p sum to 1. Vanilla and Loop have λ = 0 before that.
     """
-    n_steps, vocabulary = step_count(model, max_steps), config_of(model).vocabulary
+    n_steps, vocabulary = step_count(model, max_steps, problems), config_of(model).vocabulary
     predictions: list[Any] = [None] * (len(problems) * n_steps)
     logits = torch.full((len(problems), n_steps), torch.nan)
     with evaluating(model):
@@ -269,11 +273,12 @@ def _check_rule(model: nn.Module, rule: halting.HaltRule) -> None:
 
 
 def batches(model: nn.Module, problems: Sequence[Example]) -> Iterator[tuple[list[int], Tensor]]:
-    """Batches of one length each, so that nothing is spent on padding."""
-    vocabulary = config_of(model).vocabulary
+    """Batches of one length and step count each, so that nothing is spent on padding."""
+    config = config_of(model)
+    vocabulary, steps = config.vocabulary, partial(positions.of(config).steps, config)
     texts = {i: text for i, p in enumerate(problems) if (text := tokens.input_of(p, vocabulary))}
-    by_length = sorted(texts, key=lambda i: len(texts[i]))
-    for length, group in groupby(by_length, key=lambda i: len(texts[i])):
+    shapes = {i: (len(text), steps(problems[i])) for i, text in texts.items()}
+    for (length, _), group in groupby(sorted(texts, key=shapes.__getitem__), shapes.__getitem__):
         rows, size = list(group), max(1, BATCH_CHARACTERS // length)
         for start in range(0, len(rows), size):
             chunk = rows[start : start + size]
@@ -293,12 +298,13 @@ def _table(problems: Sequence[Example], predictions: list[Any], vocabulary: str)
     )
 
 
-def step_count(model: nn.Module, max_steps: int | None) -> int:
-    """The steps that `model` may take."""
+def step_count(model: nn.Module, max_steps: int | None, problems: Sequence[Example] = ()) -> int:
+    """The steps that `model` may take, which by default are enough for all of `problems`."""
     if not isinstance(model, nn.Module):
         raise ValueError(f"expected a model, such as load('ponder'), not {type(model).__name__}")
     if max_steps is None:
-        return config_of(model).steps
+        config = config_of(model)
+        return max((positions.of(config).steps(config, p) for p in problems), default=config.steps)
     if not isinstance(model, Transformer):
         raise ValueError("max_steps needs a paperlib model, or a subclass of one")
     check("max_steps", max_steps, 1, MAX_STEPS if model.shares_weights else model.config.steps)

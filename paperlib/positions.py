@@ -28,12 +28,17 @@ class Positions:
 
     per_equation = False  # whether a position is a whole equation, not a character
     few = False  # whether there are far fewer positions than characters
+    task: str | None = None  # the only task whose vocabulary it can read
 
     def add_weights(self, model: Any, config: ModelConfig) -> None:
         model.answer_positions = nn.Parameter(torch.randn(config.answer_length, config.width))
 
     def initialise(self, qkv: Tensor, config: ModelConfig) -> None:
         """Change an encoder layer's initial attention weights, in place."""
+
+    def steps(self, config: ModelConfig, example: Any) -> int:
+        """The most steps that a model takes on `example`, unless it is told."""
+        return config.steps
 
     def embed(self, model: Any, source: Tensor) -> Input:
         raise NotImplementedError
@@ -118,7 +123,13 @@ class Names(Equations):
     Only the equality of names reaches the model, so renaming and reordering change nothing.
     """
 
-    start = 16.0  # the first head's bias, which makes it a look-up from the start
+    task = "deep"
+
+    def __init__(self, start: float) -> None:
+        self.start = start  # the first head's bias; a large one makes it a look-up from the start
+
+    def steps(self, config: ModelConfig, example: Any) -> int:
+        return max(config.steps, 0 if config.kind == "vanilla" else 2 * example.n_equations)
 
     def add_weights(self, model: Any, config: ModelConfig) -> None:
         model.equations = EquationEmbedding(config, size=config.vocabulary.index("a") + 1)
@@ -146,7 +157,7 @@ class Columns(Positions):
     in it in long multiplication. Each is a vector of its own: no sum or product is given.
     """
 
-    few = True
+    few, task = True, "digits"
 
     def add_weights(self, model: Any, config: ModelConfig) -> None:
         columns = config.answer_length - 1
@@ -181,7 +192,8 @@ KINDS = {
     "distance": Distance(),
     "relative": Relative(),
     "equations": Equations(),
-    "names": Names(),
+    "names": Names(start=0.0),
+    "look-up": Names(start=16.0),
     "columns": Columns(),
 }
 

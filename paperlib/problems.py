@@ -19,7 +19,7 @@ OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 _TYPED = {0xFF01 + i: 0x21 + i for i in range(94)} | dict.fromkeys(map(ord, "、､;；"), ord(","))
 _TYPED |= str.maketrans("×·⋅∗−–ー", "****---")
 _QUOTES = "\"'`“”‘’「」『』«»"
-_NAME = "[a-z][a-z0-9_]*"
+NAME = "[a-z][a-z0-9_]*"
 _MOD = "(?<![a-z_])mod(?:ulo)?"
 _MODULUS = rf"\(?\s*{_MOD}\s*([0-9]+)\s*\)?\s*"
 
@@ -201,7 +201,7 @@ def parse(text: str) -> Problem:
             raise BadProblem(f'{_quoted(part)} has more than one "="; put commas between equations')
         if right in ("", "?"):
             questions.append(_expression(left))
-        elif re.fullmatch(_NAME, left):
+        elif re.fullmatch(NAME, left):
             equations.append(Equation(left, *_expression(right)))
         else:
             raise BadProblem(
@@ -279,7 +279,7 @@ def _number(digits: str) -> int:
 
 
 def _operand(term: str) -> Operand:
-    if re.fullmatch(_NAME, term):
+    if re.fullmatch(NAME, term):
         return term
     if re.fullmatch("[0-9]+", term):
         return _number(term)

@@ -28,6 +28,7 @@ def having(name: str) -> list[ModuleType]:
 STUDY_CELLS = {name: cells for study in having("CELLS") for name, cells in study.CELLS.items()}
 CELLS = PAPER_CELLS | STUDY_CELLS
 ON_EVERY_SEED = tuple(name for study in having("ON_EVERY_SEED") for name in study.ON_EVERY_SEED)
+ON_ONE_SEED = tuple(name for study in having("ON_ONE_SEED") for name in study.ON_ONE_SEED)
 ALSO_PUBLISHED = [config for study in having("ALSO_PUBLISHED") for config in study.ALSO_PUBLISHED]
 STUDY_NOTEBOOKS: dict[str, list[str]] = {}  # the keys of `CELLS` that each draws on
 for _study in sorted(having("NOTEBOOK"), key=lambda study: study.NOTEBOOK):

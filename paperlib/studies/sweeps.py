@@ -58,8 +58,8 @@ def sweep(
     """Train each combination on each seed, or reuse its stored run. A list is varied.
 
     `model` is a name or your own class. The data is a `setting` such as "1K/5K/0", or a `task`:
-    a file or DataFrame of `input` and `answer`. `options` are fields of `config.ModelConfig`,
-    `DataConfig` and `Recipe`.
+    "digits", "deep", or a file or DataFrame of `input` and `answer`. `options` are fields of
+    `config.ModelConfig`, `DataConfig` and `Recipe`.
     """
     lab = Lab(preset, seeds, out, device, workers, scheduler)
     return table(lab, model, setting=setting, task=task, **options)
@@ -112,9 +112,12 @@ def _variant(
     task: str | None,
     options: Mapping[str, Any],
     run: RunConfig,
-    _: Preset,
+    preset: Preset,
 ) -> RunConfig:
-    if task in tasks.TASKS:
+    if task in tasks.TASKS and (own_run := tasks.TASKS[task].after(run, preset)) != run:
+        data = replace(own_run.data, setting=run.data.setting) if has_setting else own_run.data
+        run = replace(own_run, data=data)
+    elif task in tasks.TASKS:
         data = replace(run.data, setting=run.data.setting if has_setting else None)
         run = replace(run, data=data if data.task_name == task else replace(data, task=task))
     elif task:

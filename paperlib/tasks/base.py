@@ -17,9 +17,9 @@ class Task:
         """Draw the problems and split them."""
         raise NotImplementedError
 
-    def run(self, kind: str, seed: int, preset: Preset) -> RunConfig | None:
-        """The task's own model and recipe, if the preset's cannot learn it."""
-        return None
+    def after(self, run: RunConfig, preset: Preset) -> RunConfig:
+        """For the kind and seed of `run`, the task's own model and recipe, if it has any."""
+        return run
 
     def fresh(self, config: DataConfig, seed: int, used: Dataset) -> list[Problem]:
         """More problems to score a run on, none of them in `used`."""

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import random
+from dataclasses import replace
 from string import ascii_lowercase
 
-from paperlib.config import VARIABLES, VOCABULARY, DataConfig, check
+from paperlib.config import (
+    VARIABLES,
+    VOCABULARY,
+    DataConfig,
+    ModelConfig,
+    Preset,
+    Recipe,
+    RunConfig,
+    check,
+)
 from paperlib.data import Dataset, as_random
 from paperlib.problems import MAX_VARIABLES, OPERATORS, Equation, Operand, Problem
-from paperlib.tasks.base import Task
-from paperlib.tasks.modular import MODULUS
+from paperlib.tasks.base import as_check
+from paperlib.tasks.modular import MODULUS, Modular
 
 # A model reads each name as one letter. These 300 are a to z, and then any others.
 LETTERS = ascii_lowercase + "".join(chr(0x100 + i) for i in range(MAX_VARIABLES - 26))
@@ -17,6 +27,47 @@ DEEP_VOCABULARY = VOCABULARY.removesuffix(VARIABLES) + "-*" + LETTERS
 
 # What a dummy does: start a chain, go on from the equation before it, or branch off anywhere.
 DUMMIES = {"start": 0.2, "go on": 0.55, "branch": 0.25}
+
+MODEL = ModelConfig(
+    width=64,
+    heads=1,
+    feed_forward=192,
+    steps=8,
+    dropout=0.0,
+    pre_norm=True,
+    positions="look-up",
+    normalise=True,
+    readout="cls",
+    answer_length=2,
+    vocabulary=DEEP_VOCABULARY,
+    afresh=True,
+    gated=True,
+)
+NOISE = 0.7  # in the last stage. It makes each step restore a clean value, so errors do not add up.
+_EARLY = Recipe(
+    optimiser="muon",
+    rate=1e-2,
+    weight_decay=0.05,
+    clip=1.0,
+    batch_size=96,
+    by_length=True,
+    warmup=50,
+    target=0.9,
+    max_steps=1200,
+    validate_every=50,
+    validate_on=48,
+    keep_best=False,
+    beta=0.1,
+    lambda_p=0.3,
+    last_step=0.2,
+)
+_LAST = replace(_EARLY, rate=6e-3, target=1.0, max_steps=400, min_decay=1400, validate_every=200)
+# Each stage's problems of each depth, its most equations, and its recipe.
+STAGES = (
+    ((1500, 6000), 2, replace(_EARLY, batch_size=128, loops=(3, 4, 5))),
+    ((1000, 3000, 6000), 4, replace(_EARLY, loops=(4, 5, 6))),
+    ((2000, 5000, 10000, 20000), 6, replace(_LAST, loops=(5, 6, 7, 8))),
+)
 
 
 def draw(rng: random.Random, depth: int, n_equations: int, modulus: int = MODULUS) -> Problem:
@@ -39,9 +90,21 @@ def draw(rng: random.Random, depth: int, n_equations: int, modulus: int = MODULU
     return Problem(tuple(equations), (names[depth - 1],), modulus=modulus)
 
 
-class Deep(Task):
+class Deep(Modular):
     suffix = "-deep"
     settings = ("setting", "fresh", "modulus", "max_equations")
+
+    def after(self, run: RunConfig, preset: Preset) -> RunConfig:
+        model, parent = replace(MODEL, kind=run.model.kind), None
+        for setting, most, recipe in STAGES:
+            data = DataConfig(setting, fresh=64, max_equations=most, modulus=MODULUS, task="deep")
+            recipe = replace(recipe, loops=()) if model.kind == "vanilla" else recipe
+            run = parent = RunConfig(model, data, recipe, run.seed, parent)
+        run = replace(run, model=replace(model, noise=NOISE))
+        return run if preset.learns else as_check(run, replace(data, setting=(20,) * 4, fresh=4))
+
+    def limits(self, config: DataConfig) -> tuple[int, int | None]:
+        return config.max_equations, None
 
     def build(self, config: DataConfig, seed: int) -> Dataset:
         """`config.setting` training problems of each depth, of any size. Validation and test each

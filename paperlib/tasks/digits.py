@@ -105,7 +105,8 @@ class Digits(Task):
                 parts["train"].append(problem(a, b, operator))
         return Dataset(**parts)
 
-    def run(self, kind: str, seed: int, preset: Preset) -> RunConfig:
+    def after(self, run: RunConfig, preset: Preset) -> RunConfig:
+        kind, seed = run.model.kind, run.seed
         model, recipe = replace(MODEL, kind=kind), RECIPE
         if kind == "vanilla":
             model, recipe = replace(model, steps=LAYERS), replace(recipe, loops=())

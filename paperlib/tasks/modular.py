@@ -82,4 +82,8 @@ class Modular(Task):
             return f"a number is not from 1 to {modulus - 1}"
         if not problem.equations:
             return "it has no equations"
-        return why_not_chains(problem, config, sum(config.chains), len(config.chains))
+        return why_not_chains(problem, config, *self.limits(config))
+
+    def limits(self, config: DataConfig) -> tuple[int, int | None]:
+        """The most equations and unbranched chains."""
+        return sum(config.chains), len(config.chains)

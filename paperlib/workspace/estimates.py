@@ -15,7 +15,8 @@ from paperlib import data, devices, positions
 from paperlib.batches import Examples
 from paperlib.config import DataConfig, RunConfig
 from paperlib.models import build_model
-from paperlib.tasks import modular
+from paperlib.problems import parse
+from paperlib.tasks import deep, modular
 from paperlib.training import Trainer
 
 OVERHEAD = 6  # seconds a run spends on its data and on scoring
@@ -35,7 +36,7 @@ def typical_steps(config: RunConfig) -> float:
         steps = min(steps, recipe.max_epochs * 0.72 * size / recipe.batch_size)
     if config.data.modulus:
         steps = min(steps, 1200 if config.model.kind == "vanilla" else 400)
-    elif not runs_to_cap(config):
+    elif not (runs_to_cap(config) or config.data.draws):
         usual = 350 if not setting or not any(setting[1:]) else 1700 if setting[2] else 750
         steps = min(steps, usual)
     return steps + max(recipe.min_decay, recipe.decay_share * steps)
@@ -45,9 +46,8 @@ def work(config: RunConfig) -> float:
     """A run's cost in arbitrary units: steps × characters × passes, more for unshared layers."""
     length = 38 if config.data.mixed else 27 if config.data.setting else 14
     if config.data.modulus:  # an equation costs two characters as one position, and otherwise six
-        length = (1 + sum(config.data.chains)) * (
-            2 if positions.of(config.model).per_equation else 6
-        )
+        equations = sum(config.data.chains) or config.data.max_equations
+        length = (1 + equations) * (2 if positions.of(config.model).per_equation else 6)
     passes = fmean(config.recipe.loops or [config.model.steps])
     characters = config.recipe.batch_size * length * passes
     return typical_steps(config) * characters * (1.3 if config.model.kind == "vanilla" else 1)
@@ -67,7 +67,7 @@ def project(configs: Sequence[RunConfig], slots: Sequence[str]) -> float:
 
 
 def _seconds_per_unit(config: RunConfig, device: torch.device) -> float:
-    if not config.data.modulus:  # as `time_updates` times it
+    if not (config.data.modulus or config.data.draws):  # as `time_updates` times it
         config = replace(config, data=DataConfig((0, 1, 0)))
     return min(time_updates(config, device)) * typical_steps(config) / work(config)
 
@@ -81,7 +81,11 @@ def time_updates(
 ) -> list[float]:
     """The seconds of up to `count` updates on one thread: two, and more within `seconds`."""
     model, size = build_model(config.model).to(device), config.recipe.batch_size
-    if config.data.modulus:
+    if config.data.draws:
+        problems = [parse("922*312=")] * size
+    elif config.data.task == "deep":
+        problems = [deep.draw(random.Random(i), 1, config.data.max_equations) for i in range(size)]
+    elif config.data.modulus:
         problems = [modular.draw(random.Random(i), 1, config.data) for i in range(size)]
     else:
         problems = data.make_chains(size, depth=2, n_equations=n_equations)

@@ -28,7 +28,7 @@ def activations(
     (example,) = examples_for(model, [problem])
     if not (text := tokens.input_of(example, model.config.vocabulary)):
         raise ValueError(caveat(model, example))
-    return of_input(model, text, evaluation.step_count(model, max_steps))
+    return of_input(model, text, evaluation.step_count(model, max_steps, [example]))
 
 
 def of_input(model: Transformer, text: str, n_steps: int | None = None) -> Activations:

@@ -32,9 +32,10 @@ FIELDS |= {PRETRAINING + field.name: ("pretraining", str(field.type)) for field 
 _ABOVE_0 = {"width", "heads", "feed_forward", "steps", "answer_length", "sinusoid_base", "rate"}
 _ABOVE_0 |= {"clip", "batch_size", "easy_repeats", "repeats", "max_steps", "max_epochs", "loops"}
 _ABOVE_0 |= {"validate_every", "validate_on", "lambda_p", "max_equations", "modulus", "chains"}
+_ABOVE_0 |= {"draws"}
 _BELOW_1, _AT_MOST_1 = {"dropout", "momentum", "lambda_p"}, {"alike", "target"}
 # What only one way of halting uses.
-_USED_BY = {"ponder": {"beta", "lambda_p", "regulariser"}, "act": {"tau"}}
+_USED_BY = {"ponder": {"beta", "lambda_p", "regulariser", "last_step"}, "act": {"tau"}}
 _SYNONYMS = {"lr": "rate", "learning_rate": "rate", "updates": "max_steps", "layers": "steps"}
 
 
@@ -72,8 +73,13 @@ def _changed(run: RunConfig, changes: Mapping[str, Options], is_pretraining: boo
         run.seed,
         run.parent and _changed(run.parent, changes, is_pretraining=True),
     )
-    if positions.of(run.model).per_equation and run.data.source:
-        raise ValueError(f"positions={run.model.positions!r} needs equations, not your own task")
+    kind, task = run.model.positions, run.data.task_name
+    if (needed := positions.of(run.model).task) not in (None, task):
+        raise ValueError(f"positions={kind!r} needs task={needed!r}")
+    if positions.of(run.model).per_equation and task in ("text", "digits"):
+        raise ValueError(f"positions={kind!r} needs equations, which this task does not have")
+    if run.model.readout == "columns" and kind != "columns":
+        raise ValueError("readout='columns' needs positions='columns'; try readout='all'")
     if run.model.kind == "vanilla" and max(run.recipe.loops, default=0) > run.model.steps:
         raise ValueError(f"loops cannot exceed Vanilla's {run.model.steps} layers")
     tasks.check(run.data)

@@ -1,0 +1,155 @@
+"""Train on depth 4, answer depth 100: how far it gets, and what each part of its model is worth."""
+
+from __future__ import annotations
+
+import random
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+from torch import nn
+
+from paperlib import evaluation, halting, positions
+from paperlib.config import Preset, RunConfig
+from paperlib.experiments import Cell
+from paperlib.lab import Lab
+from paperlib.report import plots
+from paperlib.report.analysis import listed
+from paperlib.studies.tables import Study
+from paperlib.tasks import TASKS, deep
+from paperlib.workspace import variants
+from paperlib.workspace.store import Run
+
+TRAINED, EQUATIONS = 4, 128
+DEPTHS = (1, 2, 4, 8, 16, 32, 64, 100)
+TUNING_DEPTHS = (4, 8, 16)  # the only ones on which anything is chosen
+THRESHOLDS = (0.9, 0.99, 0.999, 0.9999)  # of Loop's confidence exit
+
+# What each variant lacks. The last two must learn to match names, for which they need more heads
+# and a state that lasts. Characters are six times as many, so that variant has a third the batch.
+_CARRIED = {"afresh": False, "reinject": True}
+PIECES: dict[str, variants.Options] = {
+    "nothing": {},
+    "noise in training": {"noise": 0.0},
+    "the curriculum": {},
+    "a head that starts as a look-up": {"positions": "names"},
+    "starting each step afresh": _CARRIED,
+    "that, and matched names (each is a learned vector)": _CARRIED
+    | {"positions": "equations", "heads": 4},
+    "those, and a position per equation": _CARRIED
+    | {"positions": "relative", "heads": 4, "batch_size": 32, "pretraining_batch_size": 32},
+}
+
+
+def without(piece: str, run: RunConfig, preset: Preset) -> RunConfig:
+    run = variants.varied(TASKS["deep"].after(run, preset), PIECES[piece])
+    if piece == "the curriculum" and run.parent:  # it gets as many updates as one of those stages
+        updates = run.recipe.max_steps + run.parent.recipe.max_steps
+        run = replace(run, parent=None, recipe=replace(run.recipe, max_steps=updates))
+    return run
+
+
+PONDER, LOOP = (Cell(kind, None, then=TASKS["deep"].after) for kind in ("ponder", "loop"))
+NOTEBOOK, ON_ONE_SEED = "16_deep", ["pieces"]
+CELLS = {
+    "deep": [PONDER, LOOP],
+    "pieces": [Cell("ponder", None, then=partial(without, piece)) for piece in PIECES],
+}
+
+
+def scored(
+    model: nn.Module, label: str, depth: int, size: int, n: int, **how: Any
+) -> dict[str, Any]:
+    """On `n` problems of `size` equations, which depend on `label` and not on the model."""
+    rng = random.Random(f"depth {label} {depth} {size}")
+    answers = evaluation.predict(model, [deep.draw(rng, depth, size) for _ in range(n)], **how)
+    means = {"accuracy": answers.correct.mean(), "steps": answers.steps.mean()}
+    return {"depth": depth, "n_equations": size, "n": n} | means
+
+
+def measure(run: Run, count: int) -> pd.DataFrame:
+    """Ponder halts by itself. Loop takes a step for each equation, or leaves once it is sure."""
+    model, seed, n = run.model(), run.config.seed, count // 10
+    ways: dict[str, dict[str, Any]] = {"Ponder": {"n": 4 * n}}
+    if run.config.model.kind == "loop":
+
+        def on_validation(threshold: float) -> float:
+            how = {"halt": halting.confident(threshold), "max_steps": 20}
+            tried = (scored(model, f"validation {seed}", d, 20, n, **how) for d in TUNING_DEPTHS)
+            return sum(row["accuracy"] for row in tried)
+
+        rule, how = halting.confident(max(THRESHOLDS, key=on_validation)), {"max_steps": EQUATIONS}
+        ways = {"Loop, confidence exit": {"n": n, "halt": rule, **how}}
+        ways[f"Loop, {EQUATIONS} steps"] = {"n": n, **how}
+    return pd.DataFrame(
+        {"name": name} | scored(model, f"test {seed}", depth, EQUATIONS, **how)
+        for name, how in ways.items()
+        for depth in DEPTHS
+    )
+
+
+def measure_piece(run: Run, count: int) -> pd.DataFrame:
+    """A model that learns a vector for each name has met only 26."""
+    model, groups = run.model(), [(TRAINED, run.config.data.max_equations), (16, 20)]
+    if isinstance(positions.of(model.config), positions.Names):
+        groups += [(32, EQUATIONS), (100, EQUATIONS)]
+    label, n = f"test {run.config.seed}", count // 5
+    return pd.DataFrame(scored(model, label, d, size, n, max_steps=2 * d + 8) for d, size in groups)
+
+
+STUDY, PIECE = Study("deep", "deep", measure), Study("pieces", "pieces", measure_piece)
+
+
+def pieces(lab: Lab) -> pd.DataFrame:
+    """A row for each variant: its updates over all stages, and its accuracy."""
+    lab, rows = lab.for_studies("pieces"), []
+    for piece, cell in zip(PIECES, CELLS["pieces"], strict=True):
+        runs = lab.runs([cell])
+        stages = lab.obtain([stage for run in runs for stage in run.config.lineage()])
+        means = PIECE.of_runs(lab, runs).groupby(["depth", "n_equations"]).accuracy.mean()
+        rows.append(
+            {"without": piece, "updates": sum(r.record["steps"] for r in stages) // len(runs)}
+            | {f"depth {depth} of {size}": x for (depth, size), x in means.items()}
+        )
+    return pd.DataFrame(rows)
+
+
+def finding(table: pd.DataFrame) -> str:
+    ponder = table[table.name == "Ponder"].groupby("depth")
+    each = {d: listed(f"{x:.3f}" for x in ponder.get_group(d).accuracy) for d in (32, 100)}
+    steps, loop = ponder.steps.mean(), table.query("depth == 100").groupby("name").accuracy.mean()
+    return (
+        f"Trained on depths 1–{TRAINED}, Ponder scores {each[32]} at depth 32, seed by seed, and "
+        f"{each[100]} at depth 100. Among the same {EQUATIONS} equations, it halts after "
+        f"{steps[TRAINED]:.1f} steps at depth {TRAINED}, and {steps[100]:.1f} at depth 100. There, "
+        f"Loop scores {loop['Loop, confidence exit']:.2f} with a confidence exit, and "
+        f"{loop[f'Loop, {EQUATIONS} steps']:.2f} if it always takes {EQUATIONS} steps."
+    )
+
+
+def draw(table: pd.DataFrame) -> Figure:
+    """Accuracy and steps against depth, with the trained depths shaded."""
+    figure, axes = plots.panels(2, 11, 3.8, sharey=False)
+    for ax, y in zip(axes, ("accuracy", "steps"), strict=True):
+        lines = {}
+        for name, rows in table.groupby("name", sort=False):
+            style = {"linestyle": "--", "marker": "s"} if "exit" in name else {}
+            colour = plots.COLOURS[name.partition(",")[0].lower()]
+            order = 3 if name == "Ponder" else 2
+            lines[name] = plots.seed_lines(ax, rows, "depth", y, c=colour, zorder=order, **style)
+        shade = ax.axvspan(0.8, TRAINED + 0.5, color=plots.GREY, alpha=0.1, linewidth=0)
+        ax.set(xscale="log", xlabel=f"Depth, among {EQUATIONS} equations", xlim=(0.8, None))
+        ax.set_xticks(DEPTHS, map(str, DEPTHS))
+        ax.minorticks_off()
+    axes[0].set(ylabel="Test accuracy", ylim=(0, 1.03))
+    axes[1].set(ylabel="Mean steps", ylim=(0, None))
+    halts = table[table.name == "Ponder"].groupby("depth").steps.mean()
+    figure.suptitle(
+        f"Trained on depths 1–{TRAINED}, Ponder takes {halts[TRAINED]:.0f} steps at depth "
+        f"{TRAINED} and {halts[100]:.0f} at depth 100"
+    )
+    handles, names = [*lines.values(), shade], [*lines, "trained depths"]
+    figure.legend(handles, names, loc="outside right upper", frameon=False)
+    return figure

@@ -1,0 +1,126 @@
+"""`1+1` against `922×312`: accuracy and steps by operation, length and number of carries."""
+
+from __future__ import annotations
+
+import math
+from itertools import product
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from paperlib import evaluation
+from paperlib.experiments import Cell
+from paperlib.lab import Lab
+from paperlib.problems import Problem, parse
+from paperlib.report import plots
+from paperlib.report.analysis import listed
+from paperlib.studies.tables import Study
+from paperlib.tasks import TASKS
+from paperlib.workspace.store import Run
+
+PONDER, LOOP, VANILLA = (
+    Cell(kind, None, then=TASKS["digits"].after) for kind in ("ponder", "loop", "vanilla")
+)
+NOTEBOOK, ON_ONE_SEED = "15_digits", ["digits_baselines"]
+CELLS = {"digits": [PONDER], "digits_baselines": [LOOP, VANILLA]}
+
+TRAINED_ON, LONGEST = "1 and 1", "3 and 3"  # lengths; the first has too few pairs to hold any out
+FEWEST = 10  # problems that a seed needs for a point in the figure of carries
+
+
+def carries(problem: Problem) -> int:
+    """The columns that reach 10, when a product's digit products are added column by column."""
+    a, b = ([int(digit) for digit in reversed(str(x))] for x in problem.question)
+    terms = [*enumerate(a), *enumerate(b)]
+    if problem.operator == "*":
+        terms = [(i + j, x * y) for (i, x), (j, y) in product(enumerate(a), enumerate(b))]
+    count = carry = 0
+    for column in range(len(a) + len(b)):
+        carry = (carry + sum(x for place, x in terms if place == column)) // 10
+        count += carry > 0
+    return count
+
+
+def describe(problem: Problem) -> dict[str, str | int]:
+    longer, shorter = sorted((len(str(x)) for x in problem.question), reverse=True)
+    operation = "sum" if problem.operator == "+" else "product"
+    return {
+        "operation": operation,
+        "digits": f"{longer} and {shorter}",
+        "carries": carries(problem),
+    }
+
+
+def measure(run: Run, _: int) -> pd.DataFrame:
+    """The test set and all single digits, by group. Loop has rows for each step it may stop at."""
+    problems = [Problem((), (a, b), sign) for sign in "+*" for a in range(10) for b in range(10)]
+    problems += map(parse, run.predictions.query("split == 'test'").problem)
+    groups, kind = pd.DataFrame(map(describe, problems)), run.config.model.kind
+    if kind == "loop":
+        scored = evaluation.each_step(run.model(), problems).rename(columns={"step": "steps"})
+        groups = groups.loc[groups.index.repeat(scored.steps.max())].reset_index(drop=True)
+        groups["stopped"] = scored.steps
+    else:
+        scored = evaluation.predict(run.model(), problems)
+    rows = scored.join(groups).groupby(list(groups))
+    table = rows.agg(n=("correct", "size"), accuracy=("correct", "mean"), steps=("steps", "mean"))
+    return table.reset_index().drop(columns="stopped", errors="ignore").assign(kind=kind)
+
+
+STUDY, BASELINES = Study("digits", "digits", measure), Study("digits", "digits_baselines", measure)
+
+
+def pooled(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
+    """Accuracy and steps over all the problems that share `keys`."""
+    weighted = table.assign(accuracy=table.accuracy * table.n, steps=table.steps * table.n)
+    sums = weighted.groupby(list(keys), sort=False)[["n", "accuracy", "steps"]].sum()
+    return sums.assign(accuracy=sums.accuracy / sums.n, steps=sums.steps / sums.n).reset_index()
+
+
+def by_length(lab: Lab) -> pd.DataFrame:
+    """Loop is there twice: with all its steps, and with Ponder's mean on the test, rounded up."""
+    ponder, others = STUDY.table(lab), BASELINES.table(lab)
+    loop, held_out = others[others.kind == "loop"], ponder[ponder.digits != TRAINED_ON]
+    equal = math.ceil(round(pooled(held_out, "kind").steps.item(), 6))
+    named = {"Ponder": ponder, "Vanilla": others[others.kind == "vanilla"]}
+    named["Loop, equal steps"] = loop[loop.steps == equal]
+    named["Loop, all steps"] = loop[loop.steps == loop.steps.max()]
+    table = pd.concat(rows.assign(name=name) for name, rows in named.items())
+    return pooled(table, "name", "seed", "operation", "digits")
+
+
+def by_carries(lab: Lab) -> pd.DataFrame:
+    """Ponder on three digits and three."""
+    table = STUDY.table(lab).query(f"digits == '{LONGEST}' and n >= {FEWEST}")
+    return table[["seed", "operation", "carries", "n", "accuracy", "steps"]]
+
+
+def finding(lengths: pd.DataFrame) -> str:
+    steps = lengths[lengths.name == "Ponder"].groupby(["operation", "digits"]).steps.mean()
+    hardest = lengths.query(f"operation == 'product' and digits == '{LONGEST}'").groupby("name")
+    each, means = hardest.get_group("Ponder").accuracy, hardest[["accuracy", "steps"]].mean()
+    equal = means.loc["Loop, equal steps"]
+    return (
+        f"Ponder halts after {steps['sum', TRAINED_ON]:.1f} steps on a sum of single digits, "
+        f"{steps['sum', LONGEST]:.1f} on a sum of three digits and three, and "
+        f"{steps['product', LONGEST]:.1f} on such a product. On those products, held out, it "
+        f"scores {listed(f'{x:.3f}' for x in each)}, seed by seed. Vanilla scores "
+        f"{means.accuracy['Vanilla']:.3f}, and Loop {equal.accuracy:.3f} with Ponder's mean "
+        f"number of steps, rounded up to {equal.steps:.0f}."
+    )
+
+
+def draw(lengths: pd.DataFrame, carried: pd.DataFrame) -> Figure:
+    """Ponder's steps by length, and at the greatest length by carries."""
+    figure, axes = plots.panels(2, 10, 3.6)
+    tables = {"digits": lengths[lengths.name == "Ponder"], "carries": carried}
+    for ax, (x, table) in zip(axes, tables.items(), strict=True):
+        for operation, style in {"product": "-", "sum": "--"}.items():
+            if not (rows := table[table.operation == operation].sort_values(x)).empty:
+                colour = plots.COLOURS["ponder"]
+                plots.seed_lines(ax, rows, x, "steps", c=colour, ls=style, label=operation)
+    axes[0].set(xlabel="Digits of the two numbers", ylabel="Mean halting step", ylim=(0, None))
+    axes[1].set(xlabel="Carries, with three digits and three", xticks=range(6))
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    figure.suptitle("Ponder's steps by operation, by length and by carries")
+    return figure
