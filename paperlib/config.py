@@ -24,7 +24,7 @@ MAX_EQUATIONS = 4
 MAX_PROBLEMS = 1_000_000  # of one depth in one data set
 MAX_SEED = 2**31 - 1
 MODELS = ("vanilla", "loop", "ponder")
-SHIPPED_MODELS = (*MODELS, "ponder-general", "ponder-modular")  # what `load` offers
+SHIPPED_MODELS = (*MODELS, "ponder-general", "ponder-modular")
 PONDER_DECODERS = ("restart", "carry")
 
 Setting = tuple[int, ...]  # problems of depth 1, 2 and 3, before the split
@@ -123,6 +123,7 @@ class DataConfig(_Settings):
     chains: tuple[int, ...] = ()  # the lengths of the chains in every modular problem
     task: str = ""  # by default, the one that the fields above imply
     draws: int = 0  # training problems, with repeats, where they have no depth to be counted by
+    zeros: float = 0.0  # the share of those in which half the digits are set to 0
     source: str = ""  # a user's own examples, by their label in `OWN`
 
     @property

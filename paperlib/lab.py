@@ -103,8 +103,8 @@ class Lab:
         """This lab for controls and studies, most of whose `cells` are published on fewer seeds."""
         if cells in _catalogue().ON_EVERY_SEED:
             return self
-        if cells in _catalogue().ON_ONE_SEED and not self.trains:
-            return self.on_seeds(config.STUDY_SEEDS[:1])
+        if cells in _catalogue().SEEDS and not self.trains:
+            return self.on_seeds(_catalogue().SEEDS[cells])
         if not (seeds := [s for s in self.seeds if self.trains or s in config.STUDY_SEEDS]):
             raise ValueError(f"studies are published for seeds {list(config.STUDY_SEEDS)} only")
         return self.on_seeds(seeds)

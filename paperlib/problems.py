@@ -192,6 +192,8 @@ def parse(text: str) -> Problem:
         raise BadProblem(f'"{reserved[1]}" cannot be a variable; a modulus is written "b=? mod 7"')
     text, modulus = _without_modulus(re.sub(r"^q\s*:", "", text))
     text = re.sub(r"\?\s*[.。][\s,]*$", "?", text)
+    if re.fullmatch(r"[0-9]+\s*[-+*x]\s*[0-9]+\s*", text):
+        text += "="
     equations, questions = [], []
     for part in filter(None, map(str.strip, text.split(","))):
         left, equals, right = map(str.strip, part.partition("="))

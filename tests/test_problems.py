@@ -90,8 +90,8 @@ def test_digits_in_a_name_are_no_number():
     assert parse("x10=3, x20=x10*4 mod 7, x20=?") == parse("X10=3, X20=X10×4, X20=? mod 7")
 
 
-def test_a_sum_may_end_in_a_question_mark():
-    assert parse("25+32=?") == parse("25 + 32 =")
+def test_a_sum_may_end_in_a_question_mark_or_in_nothing():
+    assert parse("25+32=?") == parse("25 + 32 =") == parse("25+32")
 
 
 @pytest.mark.parametrize(

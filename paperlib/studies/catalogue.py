@@ -1,7 +1,8 @@
 """What the modules of this folder declare, gathered for the commands and for `Lab`.
 
-A study may declare its `NOTEBOOK`; its `CELLS`, which are lists of runs by name; `ALSO_PUBLISHED`,
-more configs to publish; and a `CLAIM`, with its `verdict`, `headline` and `STUDIES`.
+A study may declare its `NOTEBOOK`; its `CELLS`, which are lists of runs by name; the `SEEDS` of any
+that are not published on the usual ones; `ALSO_PUBLISHED`, more configs to publish; and a `CLAIM`,
+with its `verdict`, `headline` and `STUDIES`.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ def having(name: str) -> list[ModuleType]:
 STUDY_CELLS = {name: cells for study in having("CELLS") for name, cells in study.CELLS.items()}
 CELLS = PAPER_CELLS | STUDY_CELLS
 ON_EVERY_SEED = tuple(name for study in having("ON_EVERY_SEED") for name in study.ON_EVERY_SEED)
-ON_ONE_SEED = tuple(name for study in having("ON_ONE_SEED") for name in study.ON_ONE_SEED)
+SEEDS = {name: seeds for study in having("SEEDS") for name, seeds in study.SEEDS.items()}
 ALSO_PUBLISHED = [config for study in having("ALSO_PUBLISHED") for config in study.ALSO_PUBLISHED]
 STUDY_NOTEBOOKS: dict[str, list[str]] = {}  # the keys of `CELLS` that each draws on
 for _study in sorted(having("NOTEBOOK"), key=lambda study: study.NOTEBOOK):

@@ -52,7 +52,8 @@ def without(piece: str, run: RunConfig, preset: Preset) -> RunConfig:
 
 
 PONDER, LOOP = (Cell(kind, None, then=TASKS["deep"].after) for kind in ("ponder", "loop"))
-NOTEBOOK, ON_ONE_SEED = "16_deep", ["pieces"]
+NOTEBOOK = "16_deep"
+SEEDS = {"deep": (1, 2, 3), "pieces": (1,)}  # seed 0 served for tuning
 CELLS = {
     "deep": [PONDER, LOOP],
     "pieces": [Cell("ponder", None, then=partial(without, piece)) for piece in PIECES],

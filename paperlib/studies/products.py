@@ -12,7 +12,7 @@ from paperlib import evaluation
 from paperlib.experiments import Cell
 from paperlib.lab import Lab
 from paperlib.problems import Problem, parse
-from paperlib.report import plots
+from paperlib.report import effects, plots
 from paperlib.report.analysis import listed
 from paperlib.studies.tables import Study
 from paperlib.tasks import TASKS
@@ -21,7 +21,8 @@ from paperlib.workspace.store import Run
 PONDER, LOOP, VANILLA = (
     Cell(kind, None, then=TASKS["digits"].after) for kind in ("ponder", "loop", "vanilla")
 )
-NOTEBOOK, ON_ONE_SEED = "15_digits", ["digits_baselines"]
+NOTEBOOK = "15_digits"
+SEEDS = {"digits": (1, 2, 3), "digits_baselines": (1,)}  # seed 0 served for tuning
 CELLS = {"digits": [PONDER], "digits_baselines": [LOOP, VANILLA]}
 
 TRAINED_ON, LONGEST = "1 and 1", "3 and 3"  # lengths; the first has too few pairs to hold any out
@@ -93,6 +94,26 @@ def by_carries(lab: Lab) -> pd.DataFrame:
     """Ponder on three digits and three."""
     table = STUDY.table(lab).query(f"digits == '{LONGEST}' and n >= {FEWEST}")
     return table[["seed", "operation", "carries", "n", "accuracy", "steps"]]
+
+
+def steps_per_carry(carried: pd.DataFrame) -> pd.DataFrame:
+    operations = carried.groupby("operation")
+    slopes = {name: effects.interval(effects.slopes(rows, "carries")) for name, rows in operations}
+    return pd.DataFrame(slopes, effects.Interval._fields).T
+
+
+def effort(lab: Lab) -> pd.DataFrame:
+    runs = [run for cells in CELLS for run in lab.for_studies(cells).runs(cells)]
+    return pd.DataFrame(
+        {"model": run.config.model.kind, "seed": run.config.seed, "updates": run.record["steps"]}
+        | {"core-minutes": run.record["seconds"] / 60}
+        for run in runs
+    )
+
+
+def caption(lab: Lab) -> str:
+    ours, baselines = map(lab.for_studies, CELLS)
+    return f"{ours.caption}; Loop and Vanilla on {baselines.seed_count}"
 
 
 def finding(lengths: pd.DataFrame) -> str:

@@ -14,8 +14,7 @@ from paperlib.tasks.base import Task, as_check
 
 DIGITS = 3
 PRODUCTS = 0.87  # of the training problems
-LONGEST = 0.6  # of the products are drawn with three digits by three; the rest have any lengths
-ZEROS = (0, 0, 0.4)  # a problem draws one: the chance of a digit's being set to 0
+LONGEST = 0.7  # of the products are drawn with three digits by three; the rest have any lengths
 
 MODEL = ModelConfig(
     width=96,
@@ -32,21 +31,28 @@ MODEL = ModelConfig(
     vocabulary=DIGITS_VOCABULARY,
     gated=True,
 )
-RECIPE = Recipe(
+_RECIPE = Recipe(
     optimiser="muon",
     rate=5e-3,
     weight_decay=0.05,
     clip=1.0,
     batch_size=96,
-    loops=(5, 6, 7, 8),
     warmup=50,
-    max_steps=4000,
-    min_decay=7000,
     validate_every=500,
     validate_on=256,
     keep_best=False,
     lambda_p=0.3,
     last_step=0.5,
+)
+STAGES = (
+    (
+        DataConfig(task="digits", draws=300_000, zeros=0.5),
+        replace(_RECIPE, loops=(4, 5, 6), max_steps=3000),
+    ),
+    (
+        DataConfig(task="digits", draws=650_000, zeros=0.1),
+        replace(_RECIPE, loops=(7, 8, 9), max_steps=500, min_decay=6500),
+    ),
 )
 LAYERS = 8  # of Vanilla
 
@@ -70,25 +76,26 @@ def held_out(seed: int) -> dict[str, list[list[Pair]]]:
     return parts
 
 
-def draw(rng: random.Random) -> tuple[int, int, str]:
+def draw(rng: random.Random, zeros: float = 0.0) -> tuple[int, int, str]:
     """Two numbers and an operator. Zeros leave fewer terms in a column, which is learnt first."""
-    operator, zeros = "*" if rng.random() < PRODUCTS else "+", rng.choice(ZEROS)
+    operator = "*" if rng.random() < PRODUCTS else "+"
+    kept = 0.5 if rng.random() < zeros else 1
     is_longest = operator == "*" and rng.random() < LONGEST
     lengths = (DIGITS if is_longest else rng.randint(1, DIGITS) for _ in "ab")
     a, b = (
-        sum(rng.randrange(10) * 10**i for i in range(n) if rng.random() >= zeros) for n in lengths
+        sum(rng.randrange(10) * 10**i for i in range(n) if rng.random() < kept) for n in lengths
     )
     return a, b, operator
 
 
 class Digits(Task):
     suffix = "-digits"
-    settings = ("draws", "fresh")
+    settings = ("draws", "zeros", "fresh")
 
     def build(self, config: DataConfig, seed: int) -> Dataset:
         """The test has up to `config.fresh` problems for each operator and lengths, and validation
         a quarter of that."""
-        rng, held = random.Random(f"digits {seed}"), held_out(seed)
+        rng, held = random.Random(f"digits {seed} {config.zeros}"), held_out(seed)
         parts: dict[str, list[Problem]] = {"train": []}
         for part, size in {"validation": -(-config.fresh // 4), "test": config.fresh}.items():
             parts[part] = [
@@ -100,19 +107,19 @@ class Digits(Task):
         unseen = {pair for groups in held.values() for pairs in groups for pair in pairs}
         problem = cache(lambda a, b, operator: Problem((), (a, b), operator))
         while len(parts["train"]) < config.draws:
-            a, b, operator = draw(rng)
+            a, b, operator = draw(rng, config.zeros)
             if (min(a, b), max(a, b)) not in unseen:
                 parts["train"].append(problem(a, b, operator))
         return Dataset(**parts)
 
     def after(self, run: RunConfig, preset: Preset) -> RunConfig:
-        kind, seed = run.model.kind, run.seed
-        model, recipe = replace(MODEL, kind=kind), RECIPE
-        if kind == "vanilla":
-            model, recipe = replace(model, steps=LAYERS), replace(recipe, loops=())
-        data = DataConfig(task="digits", draws=400_000, fresh=preset.fresh)
-        run = RunConfig(model, data, recipe, seed)
-        return run if preset.learns else as_check(run, replace(data, draws=100))
+        kind, parent = run.model.kind, None
+        model = replace(MODEL, kind=kind, steps=LAYERS if kind == "vanilla" else MODEL.steps)
+        for data, recipe in STAGES:
+            recipe = replace(recipe, loops=()) if kind == "vanilla" else recipe
+            run = parent = RunConfig(model, replace(data, fresh=100), recipe, run.seed, parent)
+        run = replace(run, data=replace(data, fresh=preset.fresh))
+        return run if preset.learns else as_check(run, replace(run.data, draws=100))
 
     def why_unfamiliar(self, problem: Problem, config: DataConfig) -> str | None:
         if problem.modulus:
