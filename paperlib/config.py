@@ -145,7 +145,7 @@ class ModelConfig(_Settings):
     reinject: bool = False  # add the embeddings again before each later encoder step
     ponder_decoder: str = "restart"  # step n: n passes from scratch; or "carry": one more pass
     normalise: bool = False  # the state after each encoder step, so that it cannot grow with n
-    readout: str = "all"  # or "cls" or "columns": see `readouts`
+    readout: str = "all"  # or "cls", "columns" or "first": see `readouts`
     frozen_embeddings: bool = False
     answer_length: int = 4  # three digits and [END]
     vocabulary: str = VOCABULARY
@@ -159,7 +159,7 @@ class ModelConfig(_Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("model", self.kind, MODELS)
-        check_choice("readout", self.readout, ("all", "cls", "columns"))
+        check_choice("readout", self.readout, ("all", "cls", "columns", "first"))
         check_choice("ponder_decoder", self.ponder_decoder, PONDER_DECODERS)
         check_choice("halting", self.halting, ("ponder", "act"))
         check("steps", self.steps, 1)

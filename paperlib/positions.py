@@ -147,7 +147,10 @@ class Names(Equations):
         ]
         links = (belongs @ uses.to(belongs.dtype)).clamp(max=1)
         links = links + (1 - links.amax(dim=2)).diag_embed()  # a constant looks at itself
-        return x._replace(bias=x.padding + model.look_up[:, None, None] * links[:, None])
+        # The first position becomes a copy of the asked equation.
+        embedded, links = (torch.cat([links[:, :1] @ y, y[:, 1:]], 1) for y in (x.embedded, links))
+        bias = x.padding + model.look_up[:, None, None] * links[:, None]
+        return Input(embedded, x.padding, bias)
 
 
 class Columns(Positions):

@@ -96,7 +96,19 @@ class EachColumn(LastState):
         return state.mean(dim=1)
 
 
+class FirstColumn(EachColumn):
+    """No decoder: the first position writes an answer of one digit."""
+
+    def memories(self, model: Any, states: Sequence[Tensor], padding: Tensor) -> list[Memory]:
+        return super().memories(model, [states[-1][:, :1]], padding)
+
+    def for_gate(self, state: Tensor) -> Tensor:
+        return state[:, 0]
+
+
 def of(config: ModelConfig) -> LastState:
+    if config.readout == "first":
+        return FirstColumn()
     if config.readout == "columns":
         return EachColumn()
     if config.readout == "cls":

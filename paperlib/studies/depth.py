@@ -35,6 +35,7 @@ PIECES: dict[str, variants.Options] = {
     "noise in training": {"noise": 0.0},
     "the curriculum": {},
     "a head that starts as a look-up": {"positions": "names"},
+    "a linear readout (it has a decoder)": {"readout": "cls"},
     "starting each step afresh": _CARRIED,
     "that, and matched names (each is a learned vector)": _CARRIED
     | {"positions": "equations", "heads": 4},

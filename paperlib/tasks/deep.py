@@ -37,9 +37,10 @@ MODEL = ModelConfig(
     pre_norm=True,
     positions="look-up",
     normalise=True,
-    readout="cls",
+    readout="first",
     answer_length=2,
     vocabulary=DEEP_VOCABULARY,
+    noise=0.3,
     afresh=True,
     gated=True,
 )

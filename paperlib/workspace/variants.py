@@ -80,6 +80,8 @@ def _changed(run: RunConfig, changes: Mapping[str, Options], is_pretraining: boo
         raise ValueError(f"positions={kind!r} needs equations, which this task does not have")
     if run.model.readout == "columns" and kind != "columns":
         raise ValueError("readout='columns' needs positions='columns'; try readout='all'")
+    if run.model.readout == "first" and (run.model.answer_length != 2 or task != "deep"):
+        raise ValueError("readout='first' needs task='deep' and answer_length=2; try readout='cls'")
     if run.model.kind == "vanilla" and max(run.recipe.loops, default=0) > run.model.steps:
         raise ValueError(f"loops cannot exceed Vanilla's {run.model.steps} layers")
     tasks.check(run.data)
