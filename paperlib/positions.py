@@ -166,7 +166,9 @@ class Columns(Positions):
         columns = config.answer_length - 1
         model.places = nn.Parameter(0.5 * torch.randn(columns, config.width))
         model.digits = nn.Parameter(0.4 * torch.randn(10 * (1 + columns), config.width))
-        model.pairs = nn.Parameter(torch.zeros(config.heads, columns, columns))  # attention's bias
+        model.pairs = nn.Parameter(
+            0.1 * torch.randn(config.heads, columns, columns)
+        )  # attention's bias
 
     def embed(self, model: Any, source: Tensor) -> Input:
         zero, equals = map(model.config.vocabulary.index, "0=")

@@ -22,7 +22,7 @@ PONDER, LOOP, VANILLA = (
     Cell(kind, None, then=TASKS["digits"].after) for kind in ("ponder", "loop", "vanilla")
 )
 NOTEBOOK = "15_digits"
-SEEDS = {"digits": (1, 2, 3), "digits_baselines": (1,)}  # seed 0 served for tuning
+SEEDS = {"digits": (2, 3, 4), "digits_baselines": (2,)}  # seeds 0 and 1 served for tuning
 CELLS = {"digits": [PONDER], "digits_baselines": [LOOP, VANILLA]}
 
 TRAINED_ON, LONGEST = "1 and 1", "3 and 3"  # lengths; the first has too few pairs to hold any out

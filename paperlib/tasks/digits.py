@@ -20,7 +20,7 @@ MODEL = ModelConfig(
     width=96,
     heads=4,
     feed_forward=256,
-    steps=10,
+    steps=8,
     dropout=0.0,
     pre_norm=True,
     positions="columns",
@@ -46,15 +46,14 @@ _RECIPE = Recipe(
 )
 STAGES = (
     (
-        DataConfig(task="digits", draws=300_000, zeros=0.5),
-        replace(_RECIPE, loops=(4, 5, 6), max_steps=3000),
+        DataConfig(task="digits", draws=340_000, zeros=0.5),
+        replace(_RECIPE, loops=(5,), max_steps=3500),
     ),
     (
-        DataConfig(task="digits", draws=650_000, zeros=0.1),
-        replace(_RECIPE, loops=(7, 8, 9), max_steps=500, min_decay=6500),
+        DataConfig(task="digits", draws=580_000, zeros=0.1),
+        replace(_RECIPE, rate=4e-3, max_steps=500, min_decay=5500),
     ),
 )
-LAYERS = 8  # of Vanilla
 
 Pair = tuple[int, int]  # the smaller number first
 
@@ -114,7 +113,7 @@ class Digits(Task):
 
     def after(self, run: RunConfig, preset: Preset) -> RunConfig:
         kind, parent = run.model.kind, None
-        model = replace(MODEL, kind=kind, steps=LAYERS if kind == "vanilla" else MODEL.steps)
+        model = replace(MODEL, kind=kind)
         for data, recipe in STAGES:
             recipe = replace(recipe, loops=()) if kind == "vanilla" else recipe
             run = parent = RunConfig(model, replace(data, fresh=100), recipe, run.seed, parent)
