@@ -121,6 +121,7 @@ class Names(Equations):
     head, towards the equation that defines a name that this one uses.
 
     Only the equality of names reaches the model, so renaming and reordering change nothing.
+    Position 0 is a copy of the asked equation.
     """
 
     task = "deep"
@@ -140,14 +141,11 @@ class Names(Equations):
         letter = model.equations.size - 1  # the letters end the vocabulary, and all read as "a"
         x = super().embed(model, source.clamp(max=letter))
         belongs, offset = model.equations.layout(source)
-        belongs = belongs.to(x.embedded.dtype)
-        defined = (belongs.bool() * (source * (offset == 0))[:, None]).amax(dim=2)
-        uses = (source[..., None] == defined[:, None]) & ((offset > 0) & (source >= letter))[
-            ..., None
-        ]
-        links = (belongs @ uses.to(belongs.dtype)).clamp(max=1)
+        defined = (belongs * (source * (offset == 0))[:, None]).amax(dim=2)  # each position's name
+        is_operand = (source >= letter) & (offset > 0)
+        uses = (source[..., None] == defined[:, None]) & is_operand[..., None]
+        links = (belongs.to(x.embedded) @ uses.to(x.embedded)).clamp(max=1)  # (batch, reader, read)
         links = links + (1 - links.amax(dim=2)).diag_embed()  # a constant looks at itself
-        # The first position becomes a copy of the asked equation.
         embedded, links = (torch.cat([links[:, :1] @ y, y[:, 1:]], 1) for y in (x.embedded, links))
         bias = x.padding + model.look_up[:, None, None] * links[:, None]
         return Input(embedded, x.padding, bias)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from itertools import product
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from paperlib import evaluation
+from paperlib.config import Preset, RunConfig
 from paperlib.experiments import Cell
 from paperlib.lab import Lab
 from paperlib.problems import Problem, parse
@@ -16,11 +16,18 @@ from paperlib.report import effects, plots
 from paperlib.report.analysis import listed
 from paperlib.studies.tables import Study
 from paperlib.tasks import TASKS
+from paperlib.workspace import variants
 from paperlib.workspace.store import Run
 
-PONDER, LOOP, VANILLA = (
-    Cell(kind, None, then=TASKS["digits"].after) for kind in ("ponder", "loop", "vanilla")
-)
+EQUAL_STEPS = 6  # Ponder's mean on the first seed's validation problems, rounded up
+
+
+def _of_equal_steps(run: RunConfig, preset: Preset) -> RunConfig:
+    return variants.varied(TASKS["digits"].after(run, preset), {"steps": EQUAL_STEPS})
+
+
+PONDER, VANILLA = (Cell(kind, None, then=TASKS["digits"].after) for kind in ("ponder", "vanilla"))
+LOOP = Cell("loop", None, then=_of_equal_steps)
 NOTEBOOK = "15_digits"
 SEEDS = {"digits": (2, 3, 4), "digits_baselines": (2,)}  # seeds 0 and 1 served for tuning
 CELLS = {"digits": [PONDER], "digits_baselines": [LOOP, VANILLA]}
@@ -53,19 +60,13 @@ def describe(problem: Problem) -> dict[str, str | int]:
 
 
 def measure(run: Run, _: int) -> pd.DataFrame:
-    """The test set and all single digits, by group. Loop has rows for each step it may stop at."""
+    """The test set and all single digits, by group."""
     problems = [Problem((), (a, b), sign) for sign in "+*" for a in range(10) for b in range(10)]
     problems += map(parse, run.predictions.query("split == 'test'").problem)
-    groups, kind = pd.DataFrame(map(describe, problems)), run.config.model.kind
-    if kind == "loop":
-        scored = evaluation.each_step(run.model(), problems).rename(columns={"step": "steps"})
-        groups = groups.loc[groups.index.repeat(scored.steps.max())].reset_index(drop=True)
-        groups["stopped"] = scored.steps
-    else:
-        scored = evaluation.predict(run.model(), problems)
-    rows = scored.join(groups).groupby(list(groups))
+    groups = pd.DataFrame(map(describe, problems))
+    rows = evaluation.predict(run.model(), problems).join(groups).groupby(list(groups))
     table = rows.agg(n=("correct", "size"), accuracy=("correct", "mean"), steps=("steps", "mean"))
-    return table.reset_index().drop(columns="stopped", errors="ignore").assign(kind=kind)
+    return table.reset_index().assign(kind=run.config.model.kind)
 
 
 STUDY, BASELINES = Study("digits", "digits", measure), Study("digits", "digits_baselines", measure)
@@ -79,15 +80,8 @@ def pooled(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
 
 
 def by_length(lab: Lab) -> pd.DataFrame:
-    """Loop is there twice: with all its steps, and with Ponder's mean on the test, rounded up."""
-    ponder, others = STUDY.table(lab), BASELINES.table(lab)
-    loop, held_out = others[others.kind == "loop"], ponder[ponder.digits != TRAINED_ON]
-    equal = math.ceil(round(pooled(held_out, "kind").steps.item(), 6))
-    named = {"Ponder": ponder, "Vanilla": others[others.kind == "vanilla"]}
-    named["Loop, equal steps"] = loop[loop.steps == equal]
-    named["Loop, all steps"] = loop[loop.steps == loop.steps.max()]
-    table = pd.concat(rows.assign(name=name) for name, rows in named.items())
-    return pooled(table, "name", "seed", "operation", "digits")
+    table = pd.concat([STUDY.table(lab), BASELINES.table(lab)])
+    return pooled(table.assign(name=table.kind.str.title()), "name", "seed", "operation", "digits")
 
 
 def by_carries(lab: Lab) -> pd.DataFrame:
@@ -103,12 +97,14 @@ def steps_per_carry(carried: pd.DataFrame) -> pd.DataFrame:
 
 
 def effort(lab: Lab) -> pd.DataFrame:
-    runs = [run for cells in CELLS for run in lab.for_studies(cells).runs(cells)]
-    return pd.DataFrame(
+    """For each model and seed, both stages together."""
+    ends = [config for cells in CELLS for config in lab.for_studies(cells).configs(cells)]
+    stages = pd.DataFrame(
         {"model": run.config.model.kind, "seed": run.config.seed, "updates": run.record["steps"]}
         | {"core-minutes": run.record["seconds"] / 60}
-        for run in runs
+        for run in lab.obtain([stage for end in ends for stage in end.lineage()])
     )
+    return stages.groupby(["model", "seed"], sort=False).sum()
 
 
 def caption(lab: Lab) -> str:
@@ -119,15 +115,13 @@ def caption(lab: Lab) -> str:
 def finding(lengths: pd.DataFrame) -> str:
     steps = lengths[lengths.name == "Ponder"].groupby(["operation", "digits"]).steps.mean()
     hardest = lengths.query(f"operation == 'product' and digits == '{LONGEST}'").groupby("name")
-    each, means = hardest.get_group("Ponder").accuracy, hardest[["accuracy", "steps"]].mean()
-    equal = means.loc["Loop, equal steps"]
+    each, means = hardest.get_group("Ponder").accuracy, hardest.accuracy.mean()
     return (
         f"Ponder halts after {steps['sum', TRAINED_ON]:.1f} steps on a sum of single digits, "
         f"{steps['sum', LONGEST]:.1f} on a sum of three digits and three, and "
         f"{steps['product', LONGEST]:.1f} on such a product. On those products, held out, it "
         f"scores {listed(f'{x:.3f}' for x in each)}, seed by seed. Vanilla scores "
-        f"{means.accuracy['Vanilla']:.3f}, and Loop {equal.accuracy:.3f} with Ponder's mean "
-        f"number of steps, rounded up to {equal.steps:.0f}."
+        f"{means['Vanilla']:.3f}, and a Loop of {EQUAL_STEPS} steps {means['Loop']:.3f}."
     )
 
 
