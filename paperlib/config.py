@@ -24,7 +24,7 @@ MAX_EQUATIONS = 4
 MAX_PROBLEMS = 1_000_000  # of one depth in one data set
 MAX_SEED = 2**31 - 1
 MODELS = ("vanilla", "loop", "ponder")
-SHIPPED_MODELS = (*MODELS, "ponder-general", "ponder-modular")
+SHIPPED_MODELS = (*MODELS, "ponder-general", "ponder-modular", "ponder-digits", "ponder-deep")
 PONDER_DECODERS = ("restart", "carry")
 
 Setting = tuple[int, ...]  # problems of depth 1, 2 and 3, before the split

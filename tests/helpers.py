@@ -70,3 +70,9 @@ def wait_until(condition, seconds=90):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
     return result
+
+
+def problem_for(name):
+    """One of the kind that a shipped model reads, if that is not the paper's."""
+    modular = "a=3, b=a*4, c=2-b, c=? mod 7"
+    return {"ponder-modular": modular, "ponder-deep": modular, "ponder-digits": "92*31="}.get(name)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import paperlib
-from helpers import STYLES, tensors, tiny
+from helpers import STYLES, problem_for, tensors, tiny
 from paperlib import data, decoding, halting, tokens
 from paperlib.config import MODELS, PONDER_DECODERS, SMOKE
 from paperlib.evaluation import _answers, halting_logits, score
@@ -134,7 +134,7 @@ def test_a_users_own_module_is_decoded_like_ours(chains):
 def test_unfamiliar_problems_are_answered_with_a_warning(text, reason):
     with pytest.warns(UnfamiliarProblem, match=reason) as caught:
         table = paperlib.solve(paperlib.load("ponder"), [text])
-    assert "ponder-general" in str(caught[0].message)
+    assert ("ponder-general" if "?" in text else "ponder-digits") in str(caught[0].message)
     assert table.answer[0] == paperlib.parse(text).answer
     assert 1 <= table.steps[0] <= 6
 
@@ -142,7 +142,7 @@ def test_unfamiliar_problems_are_answered_with_a_warning(text, reason):
 @pytest.mark.parametrize("name", SHIPPED)
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
 def test_a_model_cast_to_another_type_gives_the_same_answers(name, dtype, chains):
-    problems = ["a=3, b=a*4, c=2-b, c=? mod 7"] if "modular" in name else chains.test
+    problems = problem_for(name) or chains.test
     expected = paperlib.solve(paperlib.load(name), problems)
     cast = paperlib.solve(paperlib.load(name).to(dtype), problems)
     assert cast.prediction.equals(expected.prediction)

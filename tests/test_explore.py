@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import paperlib
-from helpers import ROOT, tiny
+from helpers import ROOT, problem_for, tiny
 from paperlib import halting, parse, tokens
 from paperlib.commands import panel as panels
 from paperlib.config import SHIPPED_MODELS, TEXT_MARKS
@@ -32,7 +32,7 @@ def panel(monkeypatch):
 
 @pytest.mark.parametrize("name", SHIPPED_MODELS)
 def test_it_shows_what_trace_and_solve_give(name):
-    model, problem = paperlib.load(name), parse(DEEP if "modular" in name else panels.EXAMPLE)
+    model, problem = paperlib.load(name), parse(problem_for(name) or panels.EXAMPLE)
     seen = thought.think(model, problem)
     assert seen.answers == paperlib.trace(model, problem).prediction.tolist()
     assert seen.halting_step() == paperlib.solve(model, problem).steps[0]
@@ -44,7 +44,7 @@ def test_it_shows_what_trace_and_solve_give(name):
 
 def test_typing_chooses_a_model_and_the_sliders_move_the_picture(panel):
     panel.text.value = DEEP
-    assert str(panel.problem) == DEEP and "ponder-modular" in panel.note.value
+    assert str(panel.problem) == DEEP and "ponder-deep" in panel.note.value
     for threshold in (0.95, 0.05):
         panel.threshold.value = threshold
         (row,) = paperlib.solve(panel.model, DEEP, halt=halting.cumulative(threshold)).itertuples()
@@ -52,8 +52,8 @@ def test_typing_chooses_a_model_and_the_sliders_move_the_picture(panel):
             panel.image.value
         )
         assert panel.step.value == row.steps
-    panel.step.value = 24
-    assert b"attends to at step 24" in bytes(panel.image.value)
+    panel.step.value = 12
+    assert b"attends to at step 12" in bytes(panel.image.value)
     panel.text.value = "a=40, c=5, b=a+12, b=?"
     assert "ponder-general" in panel.note.value and panel.step.max == 10
 

@@ -128,7 +128,7 @@ def test_the_shipped_modular_model_thinks_longer_on_new_deeper_chains():
 @pytest.mark.parametrize(
     ("name", "text", "reason", "answered"),
     [
-        ("ponder", TYPED, re.escape('cannot read "*"; the model "ponder-modular"'), False),
+        ("ponder", TYPED, re.escape('cannot read "*"; the models "ponder-modular"'), False),
         ("ponder-general", "a=1, b=a+1, b=? mod 7", "has a modulus.*ponder-modular", True),
         ("ponder-modular", "a=1, b=a+1, b=? mod 10", "knows only mod 7$", True),
         ("ponder-modular", "a=1, b=a+1, b=?", 'only mod 7; try the model "ponder-general"', True),
@@ -147,7 +147,8 @@ def test_warnings_name_the_cause_and_the_model_to_try(name, text, reason, answer
 
 def test_the_playground_shows_a_modular_problem_by_equation():
     problem = parse(TYPED)
-    (model,) = (models := playground.models_for(problem)).values()
+    assert list(models := playground.models_for(problem)) == ["ponder-modular", "ponder-deep"]
+    model = models["ponder-modular"]
     assert playground.draw_halting(playground.traces(models, problem)).axes
     labels = playground.draw_attention(model, problem, 2).axes[0].get_yticklabels()
     assert [label.get_text() for label in labels] == ["question", "a=3", "b=a*4", "c=2-b"]

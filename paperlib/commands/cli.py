@@ -47,7 +47,7 @@ def parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", parents=[lab], help=text, description=text)
     run.add_argument("--model", required=True, help=f"{', '.join(MODELS)}, or several with commas")
     run.add_argument("--setting", help="problems of depth 1/2/3, as in 1K/5K/0")
-    run.add_argument("--task", metavar="FILE", help="your own: CSV or JSON lines of input, answer")
+    run.add_argument("--task", metavar="FILE", help="digits, deep, or a file of input, answer")
     run.add_argument(
         "--seeds", "--seed", nargs="+", default=0, help="such as 3 or 0-2 (default: 0)"
     )
@@ -74,7 +74,7 @@ def parser() -> argparse.ArgumentParser:
     solve.add_argument("problems", nargs="*", metavar="PROBLEM", help='such as "a=40, b=a+12, b=?"')
     text = "UTF-8 text, one problem a line; - is standard input"
     solve.add_argument("--file", action="append", help=text)
-    text = f"{', '.join(SHIPPED_MODELS)} or a run's folder (default: ponder, if it can)"
+    text = f"{', '.join(SHIPPED_MODELS)} or a run's folder (default: the one that fits)"
     solve.add_argument("--model", help=text)
     solve.add_argument("--json", action="store_true", help="print one JSON object a line")
     return top

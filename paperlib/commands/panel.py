@@ -13,11 +13,18 @@ import ipywidgets as widgets
 from torch import nn
 
 from paperlib import data, tasks
-from paperlib.config import MODULAR_VARIABLES, SHIPPED_MODELS, TEXT_MARKS, VARIABLES, DataConfig
+from paperlib.config import (
+    DIGITS_VOCABULARY,
+    MODULAR_VARIABLES,
+    SHIPPED_MODELS,
+    TEXT_MARKS,
+    VARIABLES,
+    DataConfig,
+)
 from paperlib.models import config_of
 from paperlib.problems import BadProblem, Example, Problem, parse
 from paperlib.studies import thought
-from paperlib.tasks import modular
+from paperlib.tasks import deep, digits, modular
 from paperlib.tasks.mixed import GENERAL_DATA
 from paperlib.workspace import trained
 
@@ -31,19 +38,25 @@ def explore(model: nn.Module | str | None = None, problem: Example | str | None 
     """Watch a model think: your own, one that `load` gives, or by default one that fits."""
     if not (isinstance(model, nn.Module) or model is None or model in SHIPPED_MODELS):
         model = trained.load(model)
-    example = MODULAR_EXAMPLE if model == "ponder-modular" else EXAMPLE
-    if isinstance(model, nn.Module) and "*" in (vocabulary := config_of(model).vocabulary):
-        example = MODULAR_EXAMPLE
-    if isinstance(model, nn.Module) and vocabulary.startswith(TEXT_MARKS):
-        example = vocabulary.removeprefix(TEXT_MARKS)[-4:]
-    return Panel(model, example if problem is None else str(problem))
+    if problem is None:
+        own = _shipped(model) if isinstance(model, str) else model
+        problem = EXAMPLE if own is None else _example(config_of(own).vocabulary)
+    return Panel(model, str(problem))
+
+
+def _example(vocabulary: str) -> str:
+    if vocabulary.startswith(TEXT_MARKS):
+        return vocabulary.removeprefix(TEXT_MARKS)[-4:]
+    if vocabulary == DIGITS_VOCABULARY:
+        return "922*312="
+    return MODULAR_EXAMPLE if "*" in vocabulary else EXAMPLE
 
 
 def best_model(problem: Problem) -> str:
     """The first shipped Ponder that has trained on such problems; failing that, the nearest."""
-    if problem.modulus:
-        return "ponder-modular"
-    ponder = _shipped("ponder")
+    if (name := trained.best_for(problem, _shipped)) != "ponder":
+        return name
+    ponder = _shipped(name)
     doubt = trained.caveat(ponder, problem) or trained.weak_spot(ponder, problem)
     return "ponder-general" if doubt else "ponder"
 
@@ -51,6 +64,11 @@ def best_model(problem: Problem) -> str:
 def drawn(rng: random.Random, depth: int, dummies: int, like: DataConfig | None) -> Problem:
     """A problem of the kind that a model trains on; with no model, sums if any model knows them."""
     size, most = depth + dummies, len(MODULAR_VARIABLES)
+    if like and like.task == "digits":
+        a, b, operator = digits.draw(rng)
+        return Problem((), (a, b), operator)
+    if like.task == "deep" if like else size > most:
+        return deep.draw(rng, depth, size)
     if size <= len(VARIABLES) and not (like and like.modulus):
         chain = data.draw_chain(rng, depth, size, (like or GENERAL_DATA).max_constant)
         if like or not tasks.why_unfamiliar(chain, GENERAL_DATA):
@@ -60,7 +78,7 @@ def drawn(rng: random.Random, depth: int, dummies: int, like: DataConfig | None)
             f'this model reads {len(VARIABLES)} equations; choose "{AUTOMATIC}" for more'
         )
     if size > most:
-        raise BadProblem(f"depth and dummies add up to {size}, and no model reads more than {most}")
+        raise BadProblem(f'this model reads {most} equations; choose "{AUTOMATIC}" for more')
     modulus, chains = like.modulus if like else modular.MODULUS, filter(None, (depth, dummies))
     return modular.draw(rng, depth, DataConfig(modulus=modulus, chains=tuple(chains)))
 
@@ -80,7 +98,7 @@ class Panel(widgets.VBox):
             0.5, min=0.05, max=0.95, step=0.05, description="Threshold"
         )
         self.step = widgets.IntSlider(min=1, description="Attention")
-        self.depth = widgets.IntSlider(2, min=1, max=8, description="Depth")
+        self.depth = widgets.IntSlider(2, min=1, max=12, description="Depth")
         self.dummies = widgets.IntSlider(1, min=0, max=8, description="Dummies")
         self.button = widgets.Button(description="Draw a problem")
         self.image = widgets.Image(format="png", layout={"max_width": "900px"})

@@ -13,7 +13,7 @@ from types import ModuleType
 
 from paperlib import studies
 from paperlib.experiments import PAPER_CELLS, SHIPPED_CELLS
-from paperlib.studies import harder, kinds
+from paperlib.studies import depth, harder, kinds, products
 
 _MODULES = [
     import_module(f"{studies.__name__}.{module.name}")
@@ -35,3 +35,4 @@ STUDY_NOTEBOOKS: dict[str, list[str]] = {}  # the keys of `CELLS` that each draw
 for _study in sorted(having("NOTEBOOK"), key=lambda study: study.NOTEBOOK):
     STUDY_NOTEBOOKS.setdefault(_study.NOTEBOOK, []).extend(getattr(_study, "CELLS", ()))
 SHIPPED = SHIPPED_CELLS | {"ponder-general": kinds.GENERAL, "ponder-modular": harder.MODULAR}
+SHIPPED |= {"ponder-digits": products.PONDER, "ponder-deep": depth.PONDER}

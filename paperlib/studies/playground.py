@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from paperlib import evaluation, positions, tokens
-from paperlib.config import SHIPPED_MODELS, check
+from paperlib.config import MODELS, check
 from paperlib.models import Transformer
 from paperlib.problems import Problem
 from paperlib.report import plots
+from paperlib.studies import thought
 from paperlib.workspace import inside
 from paperlib.workspace.trained import caveat, load
 
@@ -20,10 +21,13 @@ NOTEBOOK = "12_playground"
 
 
 def models_for(problem: Problem) -> dict[str, Transformer]:
-    """The shipped models that were trained with a modulus if `problem` has one, or else without."""
-    return {
-        name: load(name) for name in SHIPPED_MODELS if ("modular" in name) == bool(problem.modulus)
-    }
+    """The shipped models for this kind of problem: modular, a lone sum or product, or neither."""
+    names: tuple[str, ...] = (*MODELS, "ponder-general")
+    if problem.modulus:
+        names = ("ponder-modular", "ponder-deep")
+    elif not problem.equations:
+        names = (*names, "ponder-digits")
+    return {name: load(name) for name in names}
 
 
 def answers(models: Mapping[str, Transformer], problem: Problem) -> pd.DataFrame:
@@ -63,10 +67,13 @@ def attention(model: Transformer, text: str) -> Tensor:
 
 def draw_attention(model: Transformer, problem: Problem, step: int) -> Figure | str:
     """A panel for each head, whose rows are shaded by what they read; or why there is none."""
-    check("step", step, 1, model.config.steps)
+    check("step", step, 1, evaluation.step_count(model, None, [problem]))
     if (spelt := tokens.respelt(problem, model.config.vocabulary)) is None:
         return f"No picture: {tokens.why_unspellable(problem, model.config.vocabulary)}."
-    text, heads = list(tokens.spell(problem)), attention(model, tokens.spell(spelt))[step - 1]
+    text = thought.characters(problem, tokens.spell(spelt))
+    heads = inside.of_input(model, tokens.spell(spelt), step).attention[-1]
+    if model.config.positions == "columns":
+        text = thought.places_of(heads.shape[1])
     if by_equation := positions.of(model.config).per_equation:
         text = ["question", *map(str, problem.equations or ["sum"])]
     figure, axes = plots.panels(2, 9, 2.2 * len(heads), sharey=False, rows=-(-len(heads) // 2))

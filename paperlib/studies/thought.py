@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from paperlib import decoding, evaluation, halting, positions, tokens
 from paperlib.models import Transformer, config_of, device_of
-from paperlib.problems import BadProblem, Example, Problem
+from paperlib.problems import NAME, BadProblem, Example, Problem
 from paperlib.report import plots
 from paperlib.report.analysis import DASH
 from paperlib.workspace import inside
@@ -46,8 +47,9 @@ def think(model: nn.Module, problem: Example) -> Thought:
     if not (text := tokens.input_of(problem, config.vocabulary)):
         raise BadProblem(caveat(model, problem))
     source = tokens.encode([text], config.vocabulary).to(device_of(model))
+    n_steps = evaluation.step_count(model, None, [problem])
     with evaluation.evaluating(model):
-        halts, answer = evaluation.all_steps(model, source, config.steps)
+        halts, answer = evaluation.all_steps(model, source, n_steps)
         steps = range(1 if halts is None else halts.shape[1])
         each = [answer(n + 1, source.new_zeros(1)) for n in steps]
     written, logits = map(torch.cat, zip(*each, strict=True))
@@ -57,20 +59,36 @@ def think(model: nn.Module, problem: Example) -> Thought:
         tokens.decode(written, config.vocabulary),
         decoding.probabilities(written, logits).amax(dim=2).prod(dim=1).tolist(),
         halts.float().cpu() if halts is not None and halts.isfinite().any() else None,
-        *_attention(model, problem, text),
+        *_attention(model, problem, text, n_steps),
     )
 
 
-def _attention(model: nn.Module, problem: Example, text: str) -> tuple[Tensor | None, list[str]]:
-    """The reader is the question's position, its variable or, in a user's task, [CLS]."""
+def _attention(
+    model: nn.Module, problem: Example, text: str, n_steps: int
+) -> tuple[Tensor | None, list[str]]:
+    """The reader is the question's position, its variable or, in a user's task, [CLS].
+    Where each column writes a digit, it is their mean."""
     if not isinstance(model, Transformer):
         return None, []
     reader, labels = 0, ["^", *str(problem), "|"]
     if isinstance(problem, Problem) and positions.of(model.config).per_equation:
         labels = ["question", *map(str, problem.equations)]
     elif isinstance(problem, Problem):
-        reader, labels = text.rindex("=") - 1, list(tokens.spell(problem))
-    return inside.of_input(model, text).attention[:, :, reader].float().cpu(), labels
+        reader, labels = text.rindex("=") - 1, characters(problem, text)
+    attention = inside.of_input(model, text, n_steps).attention.float().cpu()
+    if model.config.positions == "columns":
+        return attention.mean(dim=2).flip(2), places_of(attention.shape[2])[::-1]
+    return attention[:, :, reader], labels
+
+
+def characters(problem: Problem, text: str) -> list[str]:
+    """A label for each character of the input `text`, with the problem's own names."""
+    names = iter(re.findall(NAME, tokens.spell(problem)))
+    return [next(names, c) if c.isalpha() else c for c in text]
+
+
+def places_of(columns: int) -> list[str]:
+    return [f"{10**place:,}s" for place in range(columns)]
 
 
 def draw(thought: Thought, threshold: float = 0.5, step: int | None = None) -> Figure:
@@ -146,14 +164,16 @@ def _draw_steps(answers: Axes, chances: Axes, thought: Thought, halts: int) -> N
         plots.GREY if exact is None else RIGHT if x == exact else WRONG for x in thought.answers
     ]
     answers.bar(steps, thought.confidence, color=colours)
-    for n, given, height in zip(steps, thought.answers, thought.confidence, strict=True):
+    labelled = steps[:: -(-len(steps) // 40)]  # no more than there is room for
+    for n in labelled:
+        given, height = thought.answers[n - 1], thought.confidence[n - 1]
         shown = DASH if given is None else str(given)
         answers.text(n, height + 0.04, shown, ha="center", size=9, parse_math=False)
     note = "" if exact is None else " (green: right)"
     answers.set_title(f"Its answer if it stopped at each step{note}", loc="left", size=10, y=1)
     answers.set(ylabel="Confidence", xticks=[], ylim=(0, 1.3))
     chances.set_title("The chance of halting first there", loc="left", size=10, y=1)
-    chances.set(xlabel="Step", ylabel="$p_n$", xticks=steps, ylim=(0, 1.05))
+    chances.set(xlabel="Step", ylabel="$p_n$", xticks=labelled, ylim=(0, 1.05))
     if thought.logits is None:
         chances.text(0.5, 0.4, "This model has no gate.", transform=chances.transAxes, ha="center")
     else:
@@ -175,5 +195,5 @@ def _draw_attention(ax: Axes, thought: Thought, step: int) -> None:
         f"What the question attends to at step {step} (darker is more)", loc="left", size=10, y=1
     )
     ax.set(ylabel="Head", xticks=[], yticks=[], ylim=(len(heads), 0))
-    for i, label in enumerate(labels if len(labels) <= 100 else []):
+    for i, label in enumerate(labels if sum(map(len, labels)) <= 130 else []):
         ax.text(i + 0.5, len(heads) * 1.18, label, ha="center", size=9, parse_math=False)

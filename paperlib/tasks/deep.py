@@ -27,6 +27,10 @@ DEEP_VOCABULARY = VOCABULARY.removesuffix(VARIABLES) + "-*" + LETTERS
 
 # What a dummy does: start a chain, go on from the equation before it, or branch off anywhere.
 DUMMIES = {"start": 0.2, "go on": 0.55, "branch": 0.25}
+# Problems of this kind, at every size that the language allows.
+ANY_SIZE = DataConfig(
+    (1,) * MAX_VARIABLES, max_equations=MAX_VARIABLES, modulus=MODULUS, task="deep"
+)
 
 MODEL = ModelConfig(
     width=64,

@@ -18,6 +18,7 @@ from paperlib.config import OWN, SHIPPED_MODELS, TEXT_MARKS, DataConfig, ModelCo
 from paperlib.models import CLASSES, Transformer, config_of
 from paperlib.problems import Example, Problem, Text, as_problem
 from paperlib.tasks import rows
+from paperlib.tasks.deep import ANY_SIZE
 from paperlib.tasks.mixed import GENERAL_DATA
 from paperlib.tasks.modular import MODULUS
 from paperlib.tasks.text import MAX_CHARACTERS
@@ -142,13 +143,25 @@ def caveat(model: nn.Module, problem: Example) -> str | None:
         text = f"outside what the model was trained on: {reason}"
     else:
         return None
-    if not trained_on or (trained_on.modulus if problem.modulus else trained_on.mixed):
-        return text
+    advice = trained_on and _advice(problem, trained_on)
+    return f"{text}; {advice}" if advice else text
+
+
+def _advice(problem: Problem, trained_on: DataConfig) -> str | None:
+    """Which shipped model may do better."""
+    if problem.modulus and not trained_on.modulus:
+        return f'the models "ponder-modular" and "ponder-deep" know mod {MODULUS}'
     if problem.modulus:
-        return f'{text}; the model "ponder-modular" knows mod {MODULUS}'
+        is_better = trained_on.task_name != "deep" and not tasks.why_unfamiliar(problem, ANY_SIZE)
+        return 'try the model "ponder-deep"' if is_better else None
+    if not problem.equations:
+        is_known = not tasks.why_unfamiliar(problem, DataConfig(task="digits"))
+        return 'try the model "ponder-digits"' if is_known else None
+    if trained_on.mixed:
+        return None
     if tasks.why_unfamiliar(problem, GENERAL_DATA):
-        return f'{text}; the model "ponder-general" knows more, but not this either'
-    return f'{text}; try the model "ponder-general"'
+        return 'the model "ponder-general" knows more, but not this either'
+    return 'try the model "ponder-general"'
 
 
 def weak_spot(model: nn.Module, problem: Example) -> str | None:
@@ -163,14 +176,10 @@ def weak_spot(model: nn.Module, problem: Example) -> str | None:
 
 
 def best_for(problem: Example, load: Callable[[str], nn.Module] = load) -> str:
-    """The default model, unless it cannot read `problem` and another shipped model can."""
-    for name in ("ponder", "ponder-modular"):
-        is_wrong_kind = isinstance(problem, Problem) and bool(problem.modulus) != (
-            "modular" in name
-        )
-        if not is_wrong_kind and tokens.input_of(problem, config_of(load(name)).vocabulary):
-            return name
-    return "ponder"
+    """The shipped model for this kind of problem, which for the paper's kind is "ponder"."""
+    if isinstance(problem, Problem) and problem.modulus:
+        return "ponder-deep" if caveat(load("ponder-modular"), problem) else "ponder-modular"
+    return "ponder-digits" if isinstance(problem, Problem) and not problem.equations else "ponder"
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
