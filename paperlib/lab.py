@@ -103,10 +103,9 @@ class Lab:
         """This lab for controls and studies, most of whose `cells` are published on fewer seeds."""
         if cells in _catalogue().ON_EVERY_SEED:
             return self
-        if cells in _catalogue().SEEDS and not self.trains:
-            return self.on_seeds(_catalogue().SEEDS[cells])
-        if not (seeds := [s for s in self.seeds if self.trains or s in config.STUDY_SEEDS]):
-            raise ValueError(f"studies are published for seeds {list(config.STUDY_SEEDS)} only")
+        published = _catalogue().SEEDS.get(cells, config.STUDY_SEEDS)
+        if not (seeds := [s for s in self.seeds if self.trains or s in published]):
+            raise ValueError(f"these studies are published for seeds {list(published)} only")
         return self.on_seeds(seeds)
 
     def candidates(self, cells: Cells) -> list[list[RunConfig]]:

@@ -188,12 +188,11 @@ def parse(text: str) -> Problem:
         f"[{_QUOTES}](.*)[{_QUOTES}][,\\s]*", text
     ):  # of the whole, or each cell
         text = re.sub(f"[{_QUOTES}]\\s*,\\s*[{_QUOTES}]", ",", quoted[1])
-    if reserved := re.search(r"(?:^|,)\s*(mod(?:ulo)?[0-9]*)\s*=\s*[^\s,?]", text):
+    if reserved := re.search(rf"(?:^|,)\s*(\w*{_MOD}[0-9]*)\s*=\s*[^\s,?]", text):
         raise BadProblem(f'"{reserved[1]}" cannot be a variable; a modulus is written "b=? mod 7"')
     text, modulus = _without_modulus(re.sub(r"^q\s*:", "", text))
     text = re.sub(r"\?\s*[.。][\s,]*$", "?", text)
-    if re.fullmatch(r"[0-9]+\s*[-+*x]\s*[0-9]+\s*", text):
-        text += "="
+    text = re.sub(r"^(\s*[0-9]+\s*[-+*x]\s*[0-9]+)[\s?.。]*$", r"\1=", text)  # a lone sum
     equations, questions = [], []
     for part in filter(None, map(str.strip, text.split(","))):
         left, equals, right = map(str.strip, part.partition("="))

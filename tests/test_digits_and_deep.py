@@ -13,6 +13,7 @@ from paperlib.models import build_model
 from paperlib.studies import depth, products
 from paperlib.tasks import deep, digits
 from paperlib.training import outputs
+from paperlib.workspace import variants
 from paperlib.workspace.trained import UnfamiliarProblem, best_for, caveat
 
 beyond_training = pytest.mark.filterwarnings("ignore::paperlib.workspace.trained.UnfamiliarProblem")
@@ -139,6 +140,7 @@ def test_the_command_needs_no_flag():
         ("ponder-deep", "a=3, b=4, c=a*b, c=? mod 7", "neither a constant nor"),
         ("ponder-modular", "a=3, b=a*4, c=a+2, c=? mod 7", 'try the model "ponder-deep"'),
         ("ponder-modular", "3*4= mod 7", "no equations$"),
+        ("ponder", "=1,".join("abcdef") + "=1,a=?", '"mod 7" and use the model "ponder-deep"'),
         ("ponder", "922*312=", 'try the model "ponder-digits"'),
     ],
 )
@@ -161,3 +163,16 @@ def test_both_tasks_work_in_a_sweep(task, tmp_path):
     other = {"digits": "look-up", "deep": "columns"}[task]
     with pytest.raises(ValueError, match="needs task="):
         paperlib.sweep("ponder", positions=other, **options)
+    with pytest.raises(ValueError, match="fresh must be"):
+        paperlib.sweep("ponder", fresh=0, **options)
+
+
+def test_a_modulus_reaches_every_stage():
+    run = variants.varied(depth.PONDER.config(LAPTOP, 0), {"modulus": 5})
+    assert [stage.data.modulus for stage in run.lineage()] == [5, 5, 5]
+
+
+def test_the_published_lab_keeps_to_the_seeds_asked_for():
+    assert paperlib.Lab(seeds="0-2").for_studies("deep").seeds == (1, 2)
+    with pytest.raises(ValueError, match=r"seeds \[1, 2, 3\] only"):
+        paperlib.Lab(seeds=0).for_studies("deep")

@@ -92,6 +92,7 @@ def test_digits_in_a_name_are_no_number():
 
 def test_a_sum_may_end_in_a_question_mark_or_in_nothing():
     assert parse("25+32=?") == parse("25 + 32 =") == parse("25+32")
+    assert parse("Q: 922*312") == parse("922*312?") == parse("922 × 312.") == parse("922*312=")
 
 
 @pytest.mark.parametrize(
@@ -114,6 +115,7 @@ def test_a_sum_may_end_in_a_question_mark_or_in_nothing():
         ("a=6, a*2=?", '"[*]" needs a modulus'),
         ("6-2=", '"-" needs a modulus'),
         ("922x312=", 'multiply with "[*]"'),
+        ("x1=3, x1mod2=x1+1, x1mod2=?", '"x1mod2" cannot be a variable'),
         ("mod1=3, b=mod1+1, b=?", '"mod1" cannot be a variable'),
         (", ".join(f"x{i}=1" for i in range(301)) + ", x1=?", "301 equations; the limit is 300"),
         ("x0=1, " + "".join(f"x{i + 1}=x{i}+x{i}, " for i in range(63)) + "x63=?", "64 bits"),

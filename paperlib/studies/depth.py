@@ -15,6 +15,7 @@ from paperlib import evaluation, halting, positions
 from paperlib.config import Preset, RunConfig
 from paperlib.experiments import Cell
 from paperlib.lab import Lab
+from paperlib.problems import parse
 from paperlib.report import plots
 from paperlib.report.analysis import listed
 from paperlib.studies.tables import Study
@@ -25,7 +26,7 @@ from paperlib.workspace.store import Run
 TRAINED, EQUATIONS = 4, 128
 DEPTHS = (1, 2, 4, 8, 16, 32, 64, 100)
 TUNING_DEPTHS = (4, 8, 16)  # the only ones on which anything is chosen
-THRESHOLDS = (0.9, 0.99, 0.999, 0.9999)  # of Loop's confidence exit
+THRESHOLDS = (0.9, 0.99, 0.999, 0.9999, 0.99999, 0.999999)  # of Loop's confidence exit
 
 # What each variant lacks. The last two must learn to match names, for which they need more heads
 # and a state that lasts. Characters are six times as many, so that variant has a third the batch.
@@ -36,10 +37,10 @@ PIECES: dict[str, variants.Options] = {
     "the curriculum": {},
     "a head that starts as a look-up": {"positions": "names"},
     "a linear readout (it has a decoder)": {"readout": "cls"},
-    "starting each step afresh": _CARRIED,
-    "that, and matched names (each is a learned vector)": _CARRIED
+    "fresh steps (it carries its state)": _CARRIED,
+    "fresh steps, and matched names (a learned vector for each)": _CARRIED
     | {"positions": "equations", "heads": 4},
-    "those, and a position per equation": _CARRIED
+    "fresh steps, matched names, and a position per equation": _CARRIED
     | {"positions": "relative", "heads": 4, "batch_size": 32, "pretraining_batch_size": 32},
 }
 
@@ -75,6 +76,7 @@ def measure(run: Run, count: int) -> pd.DataFrame:
     """Ponder halts by itself. Loop takes a step for each equation, or leaves once it is sure."""
     model, seed, n = run.model(), run.config.seed, count // 10
     ways: dict[str, dict[str, Any]] = {"Ponder": {"n": 4 * n}}
+    chosen = None
     if run.config.model.kind == "loop":
 
         def on_validation(threshold: float) -> float:
@@ -82,14 +84,15 @@ def measure(run: Run, count: int) -> pd.DataFrame:
             tried = (scored(model, f"validation {seed}", d, 20, n, **how) for d in TUNING_DEPTHS)
             return sum(row["accuracy"] for row in tried)
 
-        rule, how = halting.confident(max(THRESHOLDS, key=on_validation)), {"max_steps": EQUATIONS}
+        chosen = max(THRESHOLDS, key=on_validation)
+        rule, how = halting.confident(chosen), {"max_steps": EQUATIONS}
         ways = {"Loop, confidence exit": {"n": n, "halt": rule, **how}}
         ways[f"Loop, {EQUATIONS} steps"] = {"n": n, **how}
     return pd.DataFrame(
         {"name": name} | scored(model, f"test {seed}", depth, EQUATIONS, **how)
         for name, how in ways.items()
         for depth in DEPTHS
-    )
+    ).assign(**{"threshold": chosen} if chosen else {})
 
 
 def measure_piece(run: Run, count: int) -> pd.DataFrame:
@@ -102,6 +105,13 @@ def measure_piece(run: Run, count: int) -> pd.DataFrame:
 
 
 STUDY, PIECE = Study("deep", "deep", measure), Study("pieces", "pieces", measure_piece)
+
+
+def repeated(model: nn.Module, link: str, depth: int) -> float:
+    """Accuracy on chains in which every link is the same, such as "+1", from each constant."""
+    rest = "".join(f", x{i + 1}=x{i}{link}" for i in range(1, depth))
+    problems = [parse(f"x1={start}{rest}, x{depth}=? mod 7") for start in range(1, 7)]
+    return float(evaluation.predict(model, problems).correct.mean())
 
 
 def pieces(lab: Lab) -> pd.DataFrame:

@@ -82,7 +82,7 @@ def variants_of(
 ) -> tuple[list[dict[str, Any]], list[Cell]]:
     """The labels and the cell of each combination."""
     if setting is None and task is None:
-        raise ValueError('give a setting such as "1K/5K/0", or a task\'s file')
+        raise ValueError('give a setting such as "1K/5K/0", or a task: digits, deep or a file')
     if "seed" in options:
         raise ValueError("unknown option 'seed'; the nearest is 'seeds'")
     choices = {"model": _distinct(list(map(_model, _values("model", model))))}

@@ -75,5 +75,5 @@ def check_setting(config: DataConfig) -> None:
     smallest = next(
         n for n in range(1, 100) if round(VALIDATION_SHARE * (n - round(TEST_SHARE * n)))
     )
-    if config.setting and max(config.setting) < smallest:
+    if config.setting and not config.modulus and max(config.setting) < smallest:
         raise ValueError(f"the setting is too small to split: one depth needs {smallest} problems")

@@ -115,6 +115,8 @@ class Deep(Modular):
         """`config.setting` training problems of each depth, of any size. Validation and test each
         have `config.fresh` of each depth, with the most equations. No problem is in two parts."""
         counts, most = config.setting or (), config.max_equations
+        check("max_equations", most, len(counts), MAX_VARIABLES)
+        check("fresh", config.fresh, 1)
         parts: dict[str, list[Problem]] = {}
         seen: set[Problem] = set()
         for part in ("validation", "test", "train"):

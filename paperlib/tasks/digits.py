@@ -7,7 +7,15 @@ from dataclasses import replace
 from functools import cache
 from itertools import combinations_with_replacement, product
 
-from paperlib.config import DIGITS_VOCABULARY, DataConfig, ModelConfig, Preset, Recipe, RunConfig
+from paperlib.config import (
+    DIGITS_VOCABULARY,
+    DataConfig,
+    ModelConfig,
+    Preset,
+    Recipe,
+    RunConfig,
+    check,
+)
 from paperlib.data import TEST_SHARE, VALIDATION_SHARE, Dataset
 from paperlib.problems import Problem
 from paperlib.tasks.base import Task, as_check
@@ -94,6 +102,7 @@ class Digits(Task):
     def build(self, config: DataConfig, seed: int) -> Dataset:
         """The test has up to `config.fresh` problems for each operator and lengths, and validation
         a quarter of that."""
+        check("fresh", config.fresh, 1)
         rng, held = random.Random(f"digits {seed} {config.zeros}"), held_out(seed)
         parts: dict[str, list[Problem]] = {"train": []}
         for part, size in {"validation": -(-config.fresh // 4), "test": config.fresh}.items():

@@ -157,6 +157,8 @@ def _advice(problem: Problem, trained_on: DataConfig) -> str | None:
     if not problem.equations:
         is_known = not tasks.why_unfamiliar(problem, DataConfig(task="digits"))
         return 'try the model "ponder-digits"' if is_known else None
+    if problem.n_equations > GENERAL_DATA.max_equations:
+        return f'for so many equations, end it with "mod {MODULUS}" and use the model "ponder-deep"'
     if trained_on.mixed:
         return None
     if tasks.why_unfamiliar(problem, GENERAL_DATA):

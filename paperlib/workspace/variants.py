@@ -65,7 +65,8 @@ def varied(run: RunConfig, options: Options) -> RunConfig:
 
 
 def _changed(run: RunConfig, changes: Mapping[str, Options], is_pretraining: bool) -> RunConfig:
-    data = {k: v for k, v in changes["data"].items() if not is_pretraining or k == "max_constant"}
+    shared = "modulus" if run.data.modulus else "max_constant"  # by every stage of a task
+    data = {k: v for k, v in changes["data"].items() if not is_pretraining or k == shared}
     run = RunConfig(
         replace(run.model, **changes["model"]),
         replace(run.data, **data),
