@@ -120,8 +120,9 @@ def finding(lengths: pd.DataFrame) -> str:
     return (
         f"Ponder halts after {steps['sum', TRAINED_ON]:.1f} steps on a sum of single digits, "
         f"{steps['sum', LONGEST]:.1f} on a sum of three digits and three, and "
-        f"{steps['product', LONGEST]:.1f} on such a product, where the limit is {MODEL.steps}. On those products, held out, it "
-        f"scores {listed(f'{x:.3f}' for x in each)}, seed by seed. Vanilla scores "
+        f"{steps['product', LONGEST]:.1f} on such a product, where the limit is {MODEL.steps}. "
+        f"On those products, held out, it scores {listed(f'{x:.3f}' for x in each)}, seed by "
+        "seed. Vanilla scores "
         f"{means['Vanilla']:.3f}, and a Loop of {EQUAL_STEPS} steps {means['Loop']:.3f}."
     )
 
