@@ -151,6 +151,10 @@ class Trainer:
             cap = min(cap, math.ceil(recipe.max_epochs * len(examples) / recipe.batch_size))
         batches = islice(batch_order(examples, recipe, self.seed), history.steps, None)
         history.columns = [*CURVE_COLUMNS[:3], *validation.groups, *CURVE_COLUMNS[5:]]
+        if recipe.enough and not history.steps:
+            scores = [accuracy for *_, accuracy, _ in score_groups(self.model, validation, None)]
+            if min(scores) >= recipe.enough:
+                history.stopped, history.held, history.end = "target", 0, 0
         start, due = time.perf_counter() - history.seconds, history.seconds + CHECKPOINT_SECONDS
         while history.steps != history.end:
             history.steps += 1
@@ -165,7 +169,7 @@ class Trainer:
                 self.save(self.checkpoint)
                 now = time.perf_counter()
                 due = now - start + CHECKPOINT_SECONDS * max(1, (now - before) / SAVING_SECONDS)
-        if recipe.keep_best:
+        if self.best:
             self.model.load_state_dict(self.best)
         if self.checkpoint:
             self.save(self.checkpoint)

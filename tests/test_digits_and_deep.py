@@ -8,7 +8,7 @@ import torch
 import paperlib
 from helpers import command, tensors
 from paperlib import evaluation, parse, tasks, tokens
-from paperlib.config import DIGITS_VOCABULARY, LAPTOP, MODELS, DataConfig
+from paperlib.config import DIGITS_VOCABULARY, LAPTOP, MODELS, SMOKE, DataConfig
 from paperlib.models import build_model
 from paperlib.studies import depth, products
 from paperlib.tasks import deep, digits
@@ -176,3 +176,12 @@ def test_the_published_lab_keeps_to_the_seeds_asked_for():
     assert paperlib.Lab(seeds="0-2").for_studies("deep").seeds == (1, 2)
     with pytest.raises(ValueError, match=r"seeds \[1, 2, 3\] only"):
         paperlib.Lab(seeds=0).for_studies("deep")
+
+
+@pytest.mark.parametrize(("name", "updates"), [("ponder-digits", 0), (None, 6)])
+def test_only_a_model_that_is_not_good_enough_is_trained(name, updates):
+    model = paperlib.load(name) if name else build_model(digits.MODEL)
+    before = model.output.weight.clone()
+    data = paperlib.Dataset(["2*3=", "12+5="], ["4*5=", "92*31="])
+    history = paperlib.train(model, data, replace(SMOKE.pretraining, enough=0.9), progress=False)
+    assert history.steps == updates and torch.equal(model.output.weight, before) == (not updates)

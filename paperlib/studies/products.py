@@ -98,7 +98,7 @@ def steps_per_carry(carried: pd.DataFrame) -> pd.DataFrame:
 
 
 def effort(lab: Lab) -> pd.DataFrame:
-    """For each model and seed, both stages together."""
+    """For each model and seed, all stages together."""
     ends = [config for cells in CELLS for config in lab.for_studies(cells).configs(cells)]
     stages = pd.DataFrame(
         {"model": run.config.model.kind, "seed": run.config.seed, "updates": run.record["steps"]}

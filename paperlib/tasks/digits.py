@@ -61,6 +61,10 @@ STAGES = (
         DataConfig(task="digits", draws=580_000, zeros=0.1),
         replace(_RECIPE, rate=4e-3, max_steps=500, min_decay=5500),
     ),
+    (  # 0.998 of all validation problems implies 0.98 of the longest products
+        DataConfig(task="digits", draws=900_000),
+        replace(_RECIPE, rate=3.5e-3, max_steps=1000, min_decay=9000, enough=0.998),
+    ),
 )
 
 Pair = tuple[int, int]  # the smaller number first
@@ -125,8 +129,8 @@ class Digits(Task):
         model = replace(MODEL, kind=kind)
         for data, recipe in STAGES:
             recipe = replace(recipe, loops=()) if kind == "vanilla" else recipe
-            run = parent = RunConfig(model, replace(data, fresh=100), recipe, run.seed, parent)
-        run = replace(run, data=replace(data, fresh=preset.fresh))
+            data = replace(data, fresh=preset.fresh if parent else 100)
+            run = parent = RunConfig(model, data, recipe, run.seed, parent)
         return run if preset.learns else as_check(run, replace(run.data, draws=100))
 
     def why_unfamiliar(self, problem: Problem, config: DataConfig) -> str | None:

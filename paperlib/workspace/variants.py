@@ -33,7 +33,7 @@ _ABOVE_0 = {"width", "heads", "feed_forward", "steps", "answer_length", "sinusoi
 _ABOVE_0 |= {"clip", "batch_size", "easy_repeats", "repeats", "max_steps", "max_epochs", "loops"}
 _ABOVE_0 |= {"validate_every", "validate_on", "lambda_p", "max_equations", "modulus", "chains"}
 _ABOVE_0 |= {"draws"}
-_BELOW_1, _AT_MOST_1 = {"dropout", "momentum", "lambda_p"}, {"alike", "zeros", "target"}
+_BELOW_1, _AT_MOST_1 = {"dropout", "momentum", "lambda_p"}, {"alike", "zeros", "target", "enough"}
 # What only one way of halting uses.
 _USED_BY = {"ponder": {"beta", "lambda_p", "regulariser", "last_step"}, "act": {"tau"}}
 _SYNONYMS = {"lr": "rate", "learning_rate": "rate", "updates": "max_steps", "layers": "steps"}
@@ -113,7 +113,7 @@ def _value(name: str, annotation: str, value: Any) -> Any:
         raise ValueError(f"{name} must be text, not {value!r}")
     if annotation in ("bool", "str"):
         return value
-    return _number(name, float if annotation == "float" else int, value)
+    return _number(name, float if annotation.startswith("float") else int, value)
 
 
 def _number(name: str, kind: type, value: Any) -> Any:
