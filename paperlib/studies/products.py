@@ -23,12 +23,16 @@ from paperlib.workspace.store import Run
 EQUAL_STEPS = 6  # Ponder's mean on the first seed's validation problems, rounded up
 
 
-def _of_equal_steps(run: RunConfig, preset: Preset) -> RunConfig:
-    return variants.varied(TASKS["digits"].after(run, preset), {"steps": EQUAL_STEPS})
+def _baseline(run: RunConfig, preset: Preset) -> RunConfig:
+    """The first two stages, which are all that Ponder needs on the baselines' seed."""
+    run = TASKS["digits"].after(run, preset)
+    return variants.varied(
+        run.parent or run, {"steps": EQUAL_STEPS} if run.model.kind == "loop" else {}
+    )
 
 
-PONDER, VANILLA = (Cell(kind, None, then=TASKS["digits"].after) for kind in ("ponder", "vanilla"))
-LOOP = Cell("loop", None, then=_of_equal_steps)
+PONDER = Cell("ponder", None, then=TASKS["digits"].after)
+LOOP, VANILLA = (Cell(kind, None, then=_baseline) for kind in ("loop", "vanilla"))
 NOTEBOOK = "15_digits"
 SEEDS = {"digits": (2, 3, 4), "digits_baselines": (2,)}  # seeds 0 and 1 served for tuning
 CELLS = {"digits": [PONDER], "digits_baselines": [LOOP, VANILLA]}
