@@ -185,7 +185,6 @@ class Recipe(_Settings):
     loops: tuple[int, ...] = ()  # each batch runs one of these loop counts, not the model's own
     warmup: int = 0
     target: float = 1.0  # validation accuracy that every depth and equation count must reach
-    enough: float | None = None  # a model that starts with this on every group is left as it is
     max_steps: int = 600_000  # the cap, in updates
     max_epochs: int | None = None  # a second cap
     decay_share: float = 0.0  # the decay to 0 lasts this share of the updates so far ...
@@ -198,6 +197,7 @@ class Recipe(_Settings):
     regulariser: str = "kl"  # or "linear", as in the authors' code
     tau: float = 0.01  # ACT's price of a step
     last_step: float = 0.0  # PonderNet's loss also has this many times the last step's
+    enough: float | None = None  # a model that starts with this on every group is left as it is
 
     def __post_init__(self) -> None:
         super().__post_init__()

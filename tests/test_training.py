@@ -226,7 +226,7 @@ def test_a_class_defined_on_the_spot_trains_on_a_list_of_problems():
 def test_training_maps_letters_as_solve_does_and_names_the_remedy_for_an_operator():
     theirs, ours = ([paperlib.parse(text)] for text in ("x=1, y=x+x, y=?", "a=1, b=a+a, b=?"))
     assert torch.equal(*(Examples(each, SMOKE.model, CPU).source for each in (theirs, ours)))
-    with pytest.raises(ValueError, match=r"lacks \*.*MODULAR_VOCABULARY"):
+    with pytest.raises(ValueError, match=r"lacks \*; build one with vocabulary='.*-\*'"):
         Examples([paperlib.parse("a=2, b=a*3, b=? mod 7")], SMOKE.model, CPU)
 
 

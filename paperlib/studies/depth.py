@@ -132,12 +132,14 @@ def finding(table: pd.DataFrame) -> str:
     ponder = table[table.name == "Ponder"].groupby("depth")
     each = {d: listed(f"{x:.3f}" for x in ponder.get_group(d).accuracy) for d in (32, 100)}
     steps, loop = ponder.steps.mean(), table.query("depth == 100").groupby("name").accuracy.mean()
+    leaves = table.query(f"depth == {TRAINED} and name == 'Loop, confidence exit'").steps.mean()
     return (
         f"Trained on depths 1–{TRAINED}, Ponder scores {each[32]} at depth 32, seed by seed, and "
         f"{each[100]} at depth 100. Among the same {EQUATIONS} equations, it halts after "
         f"{steps[TRAINED]:.1f} steps at depth {TRAINED}, and {steps[100]:.1f} at depth 100. There, "
-        f"Loop scores {loop['Loop, confidence exit']:.2f} with a confidence exit, and "
-        f"{loop[f'Loop, {EQUATIONS} steps']:.2f} if it always takes {EQUATIONS} steps."
+        f"Loop scores {loop[f'Loop, {EQUATIONS} steps']:.2f} if it always takes {EQUATIONS} steps, "
+        f"and {loop['Loop, confidence exit']:.2f} with its most accurate confidence exit, which "
+        f"takes {leaves:.0f} steps even at depth {TRAINED}."
     )
 
 
