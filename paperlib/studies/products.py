@@ -38,7 +38,7 @@ SEEDS = {"digits": (2, 3, 4), "digits_baselines": (2,)}  # seeds 0 and 1 served 
 CELLS = {"digits": [PONDER], "digits_baselines": [LOOP, VANILLA]}
 
 TRAINED_ON, LONGEST = "1 and 1", "3 and 3"  # lengths; the first has too few pairs to hold any out
-FEWEST = 10  # problems that a seed needs for a point in the figure of carries
+FEWEST = 10  # problems that every seed needs for a point in the figure of carries
 
 
 def carries(problem: Problem) -> int:
@@ -91,8 +91,10 @@ def by_length(lab: Lab) -> pd.DataFrame:
 
 def by_carries(lab: Lab) -> pd.DataFrame:
     """Ponder on three digits and three."""
+    lab = lab.for_studies("digits")
     table = STUDY.table(lab).query(f"digits == '{LONGEST}' and n >= {FEWEST}")
-    return table[["seed", "operation", "carries", "n", "accuracy", "steps"]]
+    on_every_seed = table.groupby(["operation", "carries"]).n.transform("size") == len(lab.seeds)
+    return table.loc[on_every_seed, ["seed", "operation", "carries", "n", "accuracy", "steps"]]
 
 
 def steps_per_carry(carried: pd.DataFrame) -> pd.DataFrame:
