@@ -63,7 +63,7 @@ def test_a_bad_line_is_reported_and_the_others_are_answered(paperlib, tmp_path, 
     assert [json.loads(line)["problem"] for line in out.splitlines()] == LINES
     assert err.splitlines() == [
         f"paperlib: {file}, line 3: c is not defined",
-        f"paperlib: {file}, line 5: the problem is longer than the limit of 1,000 characters",
+        f"paperlib: {file}, line 5: the problem is longer than the limit of 10,000 characters",
     ]
 
 

@@ -135,9 +135,9 @@ def draw(scores: pd.DataFrame) -> Figure:
     paper = accuracy.axvline(analysis.PAPER_TABLE1.loop["1K/5K/0"], color=plots.GREY, linestyle=":")
     accuracy.set(xlabel="Test accuracy", xlim=(0, 1.02))
     accuracy.invert_yaxis()
-    never = scores[scores.to_goal.isna()]
-    updates.scatter(scores.to_goal, scores.rung, s=20, c="black")
-    crosses = updates.scatter(never.updates, never.rung, marker="x", c=plots.GREY)
+    row, never = scores.rung.map(means.index.get_loc), scores.to_goal.isna()
+    updates.scatter(scores.to_goal[~never], row[~never], s=20, c="black")
+    crosses = updates.scatter(scores.updates[never], row[never], marker="x", c=plots.GREY)
     updates.set(xlabel=f"Updates until validation accuracy is {GOAL}", xlim=(0, None))
     names = ["the paper's Loop", "not by the end"]
     figure.legend([paper, crosses], names, loc="outside right upper", frameon=False)

@@ -152,7 +152,7 @@ def seeds_to_goal(plan: Plan, seeds: Sequence[int], workers: int) -> list[Row]:
             "steps": run.record["steps"],
             "held": run.record["held"],
             "stopped": run.record["stopped"],
-            "validation": run.accuracy("validation"),
+            "validation": run.record["accuracy"]["validation"],
             "run": run.folder.name,
         }
         for parent, run in zip(done[: len(parents)], done[len(parents) :], strict=True)
