@@ -23,6 +23,7 @@ PAPER_TABLE1 = pd.DataFrame(
 )
 DASH = "–"  # stands for a missing value wherever readers see one
 GROUP = ["depth", "n_equations"]
+LEARNT = 0.95  # accuracy
 
 
 def choose_beta(runs: Sequence[Run], tie: float) -> Run:
@@ -32,6 +33,14 @@ def choose_beta(runs: Sequence[Run], tie: float) -> Run:
     if len(tied) == 1:
         return tied[0]
     return min(tied, key=lambda run: predictions([run], "validation").steps.mean())
+
+
+def has_learnt(run: Run) -> bool:
+    """Judged on validation problems alone, and of those only on the depths that it trained on."""
+    rows = run.predictions.query("split == 'validation'")
+    if setting := run.config.data.setting:
+        rows = rows[rows.depth <= len(setting)]
+    return bool(rows.correct.mean() >= LEARNT)
 
 
 def labels(run: Run) -> dict[str, object]:

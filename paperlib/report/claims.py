@@ -10,14 +10,14 @@ import pandas as pd
 from paperlib import released
 from paperlib.config import MODELS
 from paperlib.report import effects
-from paperlib.report.analysis import GROUP, listed
+from paperlib.report.analysis import LEARNT as LEARNT
+from paperlib.report.analysis import listed
 from paperlib.report.effects import Interval
 
 HOLDS, FAILS, INCONCLUSIVE, NOT_RUN = "holds", "does not hold", "inconclusive", "not run"
 
 ACCURACY_MARGIN = 0.02  # "no difference" needs an interval inside ± this ...
 STEP_MARGIN = 0.25  # ... or this many steps for each added level, dummy or link
-LEARNT = 0.95  # accuracy
 MIN_SEEDS = 5  # for "learnt", which takes four seeds in five
 MIN_RUNS = 3  # or, with fewer seeds, all of at least this many runs
 CEILING = 0.5  # share of a group that halts at step N
@@ -81,13 +81,13 @@ def all_of(verdicts: Iterable[str]) -> str:
 def no_difference(difference: Interval, margin: float) -> str:
     if difference.within(margin):
         return HOLDS
-    return FAILS if difference.excludes_zero else INCONCLUSIVE
+    return FAILS if difference.low > margin or difference.high < -margin else INCONCLUSIVE
 
 
 def rises(difference: Interval, margin: float) -> str:
-    if difference.low > 0:
-        return HOLDS
-    return FAILS if difference.high < 0 or difference.within(margin) else INCONCLUSIVE
+    if difference.high < margin:
+        return FAILS
+    return HOLDS if difference.low > 0 else INCONCLUSIVE
 
 
 def learnt(accuracies: pd.Series) -> bool | None:
@@ -104,18 +104,22 @@ def learnt_by_all(accuracies: pd.Series) -> bool | None:
     return bool(passed.all()) if len(passed) >= MIN_RUNS and passed.nunique() == 1 else None
 
 
-def halting_verdict(slope: Interval, groups: pd.DataFrame, claim_is_rise: bool) -> Judged:
-    """The verdict on `slope`, and a sentence if something overrules the interval.
+def learners(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """The rows of the runs that learnt their task, and a sentence if any seed lost one."""
+    if "learnt" not in table or table.learnt.all():
+        return table, ""
+    left_out, seeds = table[~table.learnt].seed.nunique(), table.seed.nunique()
+    return table[table.learnt], f" Left out, for not learning: {left_out} of {seeds} seeds."
 
-    `groups` has the accuracy and the share at the ceiling of each seed's groups. The worst counts.
+
+def halting_verdict(slope: Interval, groups: pd.DataFrame, claim_is_rise: bool) -> Judged:
+    """The verdict on `slope`, and a sentence if the ceiling matters.
+
+    `groups` has each group's share at the ceiling.
     """
     verdict = (rises if claim_is_rise else no_difference)(slope, STEP_MARGIN)
-    rests_on_flatness = slope.within(STEP_MARGIN) and not (claim_is_rise and slope.excludes_zero)
-    if groups.accuracy.min() < LEARNT:
-        worst = groups.accuracy.min()
-        return INCONCLUSIVE, f" On one seed, a group's accuracy is {worst:.3f}, under {LEARNT}."
-    if rests_on_flatness and groups.at_ceiling.max() > CEILING:
-        return INCONCLUSIVE, f" On one seed, {groups.at_ceiling.max():.0%} of a group runs to N."
+    if slope.within(STEP_MARGIN) and (most := groups.at_ceiling.max()) > CEILING:
+        return verdict if claim_is_rise else INCONCLUSIVE, f" {most:.0%} of a group runs to N."
     return verdict, ""
 
 
@@ -203,10 +207,7 @@ def describe_halting(scored: pd.DataFrame, by: str, n_steps: int) -> str:
 
 
 def c4(fresh: pd.DataFrame) -> Judged:
-    scored = fresh[fresh.depth == 2]
-    verdict, ours = _halting(scored, "n_equations", "added dummy", claim_is_rise=True)
-    first, second = (effects.paired(scored, "n_equations", n + 1, n, "steps") for n in (2, 3))
-    return verdict, f"{ours} The first dummy adds {first}, and the second {second}."
+    return _halting(fresh[fresh.depth == 2], "n_equations", "added dummy", claim_is_rise=True)
 
 
 def c5(fresh: pd.DataFrame) -> Judged:
@@ -214,12 +215,11 @@ def c5(fresh: pd.DataFrame) -> Judged:
 
 
 def _halting(scored: pd.DataFrame, x: str, unit: str, claim_is_rise: bool) -> Judged:
-    slope = effects.interval(effects.slopes(scored, x))
-    groups = scored.assign(accuracy=scored.correct).groupby(["seed", *GROUP])
-    verdict, why = halting_verdict(slope, groups[["accuracy", "at_ceiling"]].mean(), claim_is_rise)
-    if not claim_is_rise and (slope.low <= -STEP_MARGIN or slope.high >= STEP_MARGIN):
-        why = f" That reaches past the margin of ±{STEP_MARGIN}.{why}"
-    return verdict, f"{slope} steps per {unit}.{why}"
+    scored, left_out = learners(scored)
+    y = "expected_steps" if "expected_steps" in scored else "steps"
+    slope = effects.interval(effects.slopes(scored, x, y))
+    verdict, why = halting_verdict(slope, scored.groupby(x)[["at_ceiling"]].mean(), claim_is_rise)
+    return verdict, f"{slope} steps per {unit}.{why}{left_out}"
 
 
 def of_the_paper(test: pd.DataFrame, fresh: pd.DataFrame) -> dict[str, Judged]:
