@@ -39,7 +39,7 @@ NAMES = {
     "workspace.store": {"workspace.trained": "load"},
     "report.claims": {
         "studies.matched": "c6",
-        "studies.variables": "MUST_SUCCEED SHARE_MARGIN h1 h1_parts h1_verdicts",
+        "studies.superseded": "MUST_SUCCEED SHARE_MARGIN h1 h1_parts h1_verdicts",
         "studies.harder": "h2 h2_lead h2_steps",
     },
     "studies.verdicts": {

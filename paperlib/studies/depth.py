@@ -75,7 +75,7 @@ def scored(
 def measure(run: Run, count: int) -> pd.DataFrame:
     """Ponder halts by itself. Loop takes a step for each equation, or leaves once it is sure."""
     model, seed, n = run.model(), run.config.seed, count // 10
-    ways: dict[str, dict[str, Any]] = {"Ponder": {"n": 4 * n}}
+    ways: dict[str, dict[str, Any]] = {run.config.model.kind.title(): {"n": 4 * n}}
     chosen = None
     if run.config.model.kind == "loop":
 

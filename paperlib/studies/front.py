@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -21,33 +20,22 @@ from paperlib.problems import Problem, parse
 from paperlib.report import plots
 from paperlib.studies import thought
 from paperlib.studies.tables import Study
+from paperlib.studies.variables import STEPS, asking, resumed, source_of
 from paperlib.workspace import trained
 from paperlib.workspace.store import Run
 
-STEPS, PROBLEMS = 14, 200
-
-
-def asking(problem: Problem) -> list[Problem]:
-    """The same equations with a question about each variable, the asked chain first."""
-    return [replace(problem, question=(name,)) for name in thought.places(problem)]
+PROBLEMS = 200
 
 
 def interrupted(
     model: Transformer, problems: Sequence[Problem], others: Sequence[Problem]
 ) -> Tensor:
-    """After 0 … STEPS steps on `problems`, clear the question's position, ask that of `others`,
-    and allow one step.  -> the answers' probabilities, (STEPS + 1, batch, length, tokens)"""
-    vocabulary, found = model.config.vocabulary, []
+    """After 0 … STEPS steps on `problems`, ask the question of `others`, and allow one step.
+    -> the answers' probabilities, (STEPS + 1, batch, length, tokens)"""
     with evaluation.evaluating(model):
-        x, new = (
-            model.embed(tokens.encode(list(map(tokens.spell, each)), vocabulary))
-            for each in (problems, others)
-        )
-        for n, state in enumerate([new.embedded, *model.encode(x, STEPS)]):
-            cleared = state.index_fill(1, torch.tensor(0), 0) if n else state
-            decoder = decoding.decoder_of(model, [model.step(n, new, cleared)], new.padding)
-            found.append(decoding.probabilities(*decoding.greedy(model, decoder, state)))
-    return torch.stack(found)
+        states = model.encode(model.embed(source_of(model, problems)), STEPS)
+        answers = (resumed(model, source_of(model, others), state) for state in (None, *states))
+        return torch.stack([decoding.probabilities(*answer) for answer in answers])
 
 
 def measure(run: Run, _: int) -> pd.DataFrame:

@@ -1,83 +1,107 @@
-"""H1: does Ponder work out every variable? The verdict of two tests, `probe` and `swap`."""
+"""H1: has Ponder worked out a variable that nobody asked for? Interrupt it, and ask."""
 
 from __future__ import annotations
 
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+
 import pandas as pd
+import torch
+from torch import Tensor
 
+from paperlib import data, decoding, evaluation, positions, tokens
+from paperlib.config import MAX_EQUATIONS, DataConfig
 from paperlib.experiments import SHIPPED_CELLS
-from paperlib.lab import Lab
-from paperlib.report import effects
-from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE, Judged
-from paperlib.report.effects import Interval
-from paperlib.studies import probe, swap
-from paperlib.studies.kinds import GENERAL
+from paperlib.models import Transformer
+from paperlib.problems import Problem
+from paperlib.studies import thought
+from paperlib.studies.harder import MODULAR
+from paperlib.studies.tables import Study
+from paperlib.tasks import modular
+from paperlib.workspace.store import Run
 
-NOTEBOOK, CLAIM, STUDIES = "10_variables", "H1", [probe.STUDY, swap.STUDY]
-CELLS = {"ponders": [SHIPPED_CELLS["ponder"], GENERAL]}
+NOTEBOOK = "10_variables"
+CELLS = {"interrupted": [MODULAR, SHIPPED_CELLS["ponder"]]}
+SEEDS = {"interrupted": range(10, 15)}
 
-SHARE_MARGIN = 0.1  # "no difference" in a probe's accuracy, or in answers found after a swap
-# Each test's control, a value known to be there, and the share of it that the test must find.
-MUST_SUCCEED = {"probe": ("asked", 0.5), "swap": ("bare constant", 0.25)}
-
-
-def h1_parts(probes: pd.DataFrame, swaps: pd.DataFrame) -> pd.DataFrame:
-    """For each model and test: is a dummy's value as available as one that is known to be there?
-
-    `probes` has each probe's best step. Position 1 needs no addition, and position 4 is never asked
-    of the paper's Ponder, so positions 2 and 3 count. `swaps` has the step that has the answer.
-    """
-    tests = {
-        "probe": probes[probes.position.isin([2, 3])].rename(columns={"accuracy": "share"}),
-        "swap": swaps[swaps.more_steps == 0].rename(columns={"right": "share"}),
-    }
-    rows = []
-    for test, scores in tests.items():
-        case, least = MUST_SUCCEED[test]
-        for model, runs in scores.groupby("model", sort=False):
-            means = runs.groupby(["seed", "case"]).share.mean().unstack()
-            gap = effects.interval(means[case] - means.dummy)
-            verdict = HOLDS if gap.high < SHARE_MARGIN else FAILS if gap.low > 0 else INCONCLUSIVE
-            if means[case].min() < least:
-                verdict = INCONCLUSIVE
-            rows.append((model, test, means[case].mean(), means.dummy.mean(), *gap, verdict))
-    columns = ["model", "test", "control", "dummy", *Interval._fields, "verdict"]
-    return pd.DataFrame(rows, columns=columns).sort_values(
-        "model", kind="stable", ignore_index=True
-    )
+STEPS = 14  # before the interruption, unless a model's N is smaller
 
 
-def h1_verdicts(parts: pd.DataFrame) -> pd.Series:
-    """For each model, what its two tests agree on."""
-    by_model = parts.groupby("model").verdict
-    return by_model.first().where(by_model.nunique() == 1, INCONCLUSIVE)
+def asking(problem: Problem) -> list[Problem]:
+    """The same equations with a question about each variable, the asked chain first."""
+    return [replace(problem, question=(name,)) for name in thought.places(problem)]
 
 
-def h1(parts: pd.DataFrame) -> Judged:
-    """The paper's hypothesis is about its own Ponder; the general model's verdict stands beside."""
-    verdicts, sentences = h1_verdicts(parts), []
-    for model, tests in parts.groupby("model"):
-        read, found = (tests.set_index("test").loc[name] for name in ("probe", "swap"))
-        sentences.append(
-            f"{model}: {verdicts[model]}. A probe reads {read.dummy:.0%} of dummies against its "
-            f"control's {read.control:.0%} ({read.verdict}), and a swap finds {found.dummy:.0%} "
-            f"against {found.control:.0%} ({found.verdict})."
+def donor(problem: Problem, rng: random.Random, config: DataConfig) -> Problem:
+    """The asked chain starts from another number, as long, which changes all its values."""
+    start, *_ = (e for e in problem.in_solving_order() if e.name in thought.needed(problem))
+    allowed = range(1, config.modulus) if config.modulus else range(config.max_constant + 1)
+    (old,) = start.constants
+    new = rng.choice([x for x in allowed if x != old and len(str(x)) == len(str(old))])
+    changed = (replace(e, operands=(new,)) if e == start else e for e in problem.equations)
+    return replace(problem, equations=tuple(changed))
+
+
+def source_of(model: Transformer, problems: Sequence[Problem]) -> Tensor:
+    return tokens.encode(list(map(tokens.spell, problems)), model.config.vocabulary)
+
+
+def resumed(model: Transformer, source: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Clear the question's positions in `state`, and take one step on the question of `source`.
+    With no state, that is its first step.  -> the answer's tokens, and their logits"""
+    x = model.embed(source)
+    if state is None:
+        state = model.step(0, x, x.embedded)
+    else:
+        question = torch.arange(state.shape[1]) == 0
+        if not positions.of(model.config).per_equation:
+            question = question | tokens.in_question(source)
+        state = model.step(1, x, state * ~question[..., None])
+    passes = [state] * min(STEPS, model.config.steps)
+    return decoding.greedy(model, decoding.decoder_of(model, passes, x.padding), state)
+
+
+def _drawn(run: Run, count: int) -> list[Problem]:
+    """Problems that ask as deep as the run's test does."""
+    config, seed = run.config.data, run.config.seed
+    if not config.modulus:
+        depth = len(config.setting or ())
+        return data.make_chains(
+            count, depth, MAX_EQUATIONS, seed=seed, max_constant=config.max_constant
         )
-    return verdicts["ponder"], " ".join(sentences)
+    rng = random.Random(f"interrupted {seed}")
+    return [modular.draw(rng, max(config.chains), config) for _ in range(count)]
 
 
-def parts(lab: Lab) -> pd.DataFrame:
-    return h1_parts(probe.best_step(probe.STUDY.table(lab)), swap.when_ready(swap.STUDY.table(lab)))
+def measure(run: Run, count: int) -> pd.DataFrame:
+    """For each depth of the chain and each case, the share of answers that are the value sought."""
+    model, rng, rows = run.model(), random.Random(f"donors {run.config.seed}"), []
+    problems = _drawn(run, -(-count // 3))
+    donors = [donor(problem, rng, run.config.data) for problem in problems]
+    own, other = (list(zip(*map(asking, each), strict=True)) for each in (problems, donors))
+
+    def after(asked: Sequence[Problem]) -> Tensor:
+        steps = min(STEPS, model.config.steps)
+        return model.encode(model.embed(source_of(model, asked)), steps)[-1]
+
+    with evaluation.evaluating(model):
+        for i in range(problems[0].depth):
+            first = -1 if run.config.data.modulus else int(i == 0)  # the other chain, if any
+            kept = after(own[first])
+            cases = {
+                "asked before": (after(own[i]), own[i]),
+                "never asked": (kept, own[i]),
+                "fresh start": (None, own[i]),
+                "donor's states, donor's value": (after(other[first]), other[i]),
+                "own states, donor's value": (kept, other[i]),
+            }
+            for case, (state, sought) in cases.items():
+                written, _ = resumed(model, source_of(model, own[i]), state)
+                values = tokens.decode(written, model.config.vocabulary)
+                found = sum(v == p.answer for v, p in zip(values, sought, strict=True))
+                rows.append((i + 1, case, len(values), found / len(values)))
+    return pd.DataFrame(rows, columns=["depth", "case", "n", "share"])
 
 
-def verdict(lab: Lab) -> Judged:
-    return h1(parts(lab))
-
-
-def headline(lab: Lab) -> str:
-    read = parts(lab).set_index(["model", "test"]).loc["ponder", "probe"]
-    return f"a probe reads {read.dummy:.0%} of dummies"
-
-
-def finding(lab: Lab) -> str:
-    judged, evidence = verdict(lab)
-    return f"H1 is **{judged}**. By model: {evidence}"
+STUDY = Study("interrupted", "interrupted", measure)
