@@ -39,6 +39,7 @@ FIGURES: Setting = (1000, 15000, 15000)
 BETAS = (0.1, 0.01, 0.001)
 PUBLISHED_SEEDS = (0, 1, 2, 3, 4)
 STUDY_SEEDS = PUBLISHED_SEEDS[:3]  # of controls and studies
+VERDICT_SEED = 10  # seeds from here were trained after the rule that judges them was committed
 TUNING_SEED = 100  # recipes and β are chosen on seeds from here up, never on published ones
 
 # Users' classes and examples that this process has met. A label has a digest of what it names.
@@ -125,6 +126,7 @@ class DataConfig(_Settings):
     draws: int = 0  # training problems, with repeats, where they have no depth to be counted by
     zeros: float = 0.0  # the share of those in which half the digits are set to 0
     source: str = ""  # a user's own examples, by their label in `OWN`
+    dummies: str = ""  # of mixed problems: one of `mixed.KINDS`, in place of them all
 
     @property
     def task_name(self) -> str:

@@ -104,6 +104,8 @@ class Lab:
         if cells in _catalogue().ON_EVERY_SEED:
             return self
         published = _catalogue().SEEDS.get(cells, config.STUDY_SEEDS)
+        if not self.trains and min(published) >= config.VERDICT_SEED:  # a verdict needs them all
+            return self.on_seeds(published)
         if not (seeds := [s for s in self.seeds if self.trains or s in published]):
             raise ValueError(f"these studies are published for seeds {list(published)} only")
         return self.on_seeds(seeds)

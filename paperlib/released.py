@@ -39,14 +39,11 @@ NAMES = {
     "workspace.store": {"workspace.trained": "load"},
     "report.claims": {
         "studies.matched": "c6",
-        "studies.superseded": "MUST_SUCCEED SHARE_MARGIN h1 h1_parts h1_verdicts",
-        "studies.harder": "h2 h2_lead h2_steps",
+        "studies.superseded": (
+            "MUST_SUCCEED SHARE_MARGIN h1 h1_parts h1_verdicts h2 h2_lead h2_steps"
+        ),
     },
-    "studies.verdicts": {
-        "studies.matched": "c6=verdict",
-        "studies.variables": "h1=verdict",
-        "studies.harder": "h2=verdict",
-    },
+    "studies.harder": {"studies.superseded": "parts"},
     "commands.notebooks": {"studies.catalogue": "STUDY_NOTEBOOKS"},
 }
 

@@ -1,9 +1,10 @@
-"""The rules for a verdict, and the verdicts on C1–C5. The studies judge C6, H1 and H2."""
+"""The rules of `docs/claims.md`, and the verdicts on C1–C5. The studies judge the others."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import combinations
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -15,6 +16,7 @@ from paperlib.report.analysis import listed
 from paperlib.report.effects import Interval
 
 HOLDS, FAILS, INCONCLUSIVE, NOT_RUN = "holds", "does not hold", "inconclusive", "not run"
+PARTLY, UNTESTABLE = "holds in part", "cannot be tested"
 
 ACCURACY_MARGIN = 0.02  # "no difference" needs an interval inside ± this ...
 STEP_MARGIN = 0.25  # ... or this many steps for each added level, dummy or link
@@ -22,7 +24,19 @@ MIN_SEEDS = 5  # for "learnt", which takes four seeds in five
 MIN_RUNS = 3  # or, with fewer seeds, all of at least this many runs
 CEILING = 0.5  # share of a group that halts at step N
 
+# Figures 3 and 4, by what each varies: the problems that it shows, and the unit of its slope.
+SHOWN = {"n_equations": "depth == 2", "depth": "n_equations == 4"}
+UNITS = {"n_equations": "added dummy", "depth": "level of depth"}
+
 Judged = tuple[str, str]  # a verdict and our evidence
+Rule = Callable[[Interval, float], str]  # an effect and a margin -> a verdict
+
+
+class Outcome(NamedTuple):
+    effect: Interval
+    verdict: str
+    note: str = ""
+
 
 # Each claim in our words, and what the paper offers for it.
 CLAIMS = {
@@ -45,10 +59,8 @@ CLAIMS = {
         "Its reading of Figures 3 and 4; no separate test.",
     ),
     "H1": ("It works out every variable, asked for or not.", "A hypothesis, left untested."),
-    "H2": (
-        "It can think longer on harder problems, and generalise better for it.",
-        "Its aim, left for later.",
-    ),
+    "H2": ("It can think longer on harder problems.", "Its aim, left for later."),
+    "H3": ("It generalises better for choosing its steps.", "The same aim."),
 }
 
 
@@ -78,6 +90,14 @@ def all_of(verdicts: Iterable[str]) -> str:
     return FAILS if FAILS in found else HOLDS if found == {HOLDS} else INCONCLUSIVE
 
 
+def over_cases(verdicts: Iterable[str]) -> str:
+    """For a claim that is judged apart for several models or settings."""
+    found = set(verdicts)
+    if HOLDS in found:
+        return HOLDS if len(found) == 1 else PARTLY
+    return FAILS if found - {UNTESTABLE} == {FAILS} else INCONCLUSIVE
+
+
 def no_difference(difference: Interval, margin: float) -> str:
     if difference.within(margin):
         return HOLDS
@@ -88,6 +108,23 @@ def rises(difference: Interval, margin: float) -> str:
     if difference.high < margin:
         return FAILS
     return HOLDS if difference.low > 0 else INCONCLUSIVE
+
+
+def seeds_to_settle(each: pd.Series, rule: Rule, margin: float) -> str:
+    """A sentence on how many seeds would give a verdict, at the mean and spread of `each`."""
+    if each.count() < 2:
+        return ""
+    for n in range(each.count(), 1000):
+        if rule(effects.expected_interval(each, n), margin) != INCONCLUSIVE:
+            return f" At this mean and spread, {n} seeds would settle it."
+    return " It lies so near the margin that 1,000 seeds would not settle it."
+
+
+def outcome(each: pd.Series, rule: Rule, margin: float, note: str = "") -> Outcome:
+    """`rule` on an effect that `each` has for every seed."""
+    verdict = rule(effect := effects.interval(each), margin)
+    advice = seeds_to_settle(each, rule, margin) if verdict == INCONCLUSIVE else ""
+    return Outcome(effect, verdict, note + advice)
 
 
 def learnt(accuracies: pd.Series) -> bool | None:
@@ -102,14 +139,6 @@ def learnt_by_all(accuracies: pd.Series) -> bool | None:
     """For a recipe with too few seeds, over all its runs: True if all reach it, False if none."""
     passed = accuracies >= LEARNT
     return bool(passed.all()) if len(passed) >= MIN_RUNS and passed.nunique() == 1 else None
-
-
-def learners(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    """The rows of the runs that learnt their task, and a sentence if any seed lost one."""
-    if "learnt" not in table or table.learnt.all():
-        return table, ""
-    left_out, seeds = table[~table.learnt].seed.nunique(), table.seed.nunique()
-    return table[table.learnt], f" Left out, for not learning: {left_out} of {seeds} seeds."
 
 
 def halting_verdict(slope: Interval, groups: pd.DataFrame, claim_is_rise: bool) -> Judged:
@@ -148,6 +177,12 @@ def c1(test: pd.DataFrame) -> Judged:
     corrected = model_gaps(test, comparisons=len(gaps))
     if all_of(rows) == FAILS and (milder := all_of(corrected.verdict)) != FAILS:
         ours += f" Corrected for its {len(gaps)} comparisons, the verdict would be {milder}."
+    if all_of(rows) == INCONCLUSIVE:
+        widest = gaps.loc[gaps[gaps.verdict == INCONCLUSIVE]["mean"].abs().idxmax()]
+        first, _, second = widest.pair.lower().split()
+        row = test[test.setting == widest.setting]
+        each = effects.differences(row, "model", first, second, "correct")
+        ours += seeds_to_settle(each, no_difference, ACCURACY_MARGIN)
     return all_of(rows), ours
 
 
@@ -185,41 +220,37 @@ def c3(test: pd.DataFrame, pooled: bool = False) -> Judged:
 
 def describe_halting(scored: pd.DataFrame, by: str, n_steps: int) -> str:
     """What the histograms of `scored`, split by the column `by`, do and do not show."""
-    groups = scored.groupby(by)
     each = scored.groupby(["seed", by])[["correct", "at_ceiling"]].mean()
-    steps, worst, at_ceiling = groups.steps.mean(), each.correct.min(), each.at_ceiling.max()
-    name, unit = {
-        "n_equations": ("With {} equations", "added dummy"),
-        "depth": ("At depths {}", "level of depth"),
-    }[by]
-    text = (
-        f"{name.format(listed(steps.index))}, Ponder halts after "
-        f"{listed(f'{x:.2f}' for x in steps)} steps on average. "
-        f"That is {effects.interval(effects.slopes(scored, by))} steps per {unit}. "
-        f"On any seed, the lowest accuracy of a group is {worst:.3f}, and the largest share of a "
-        f"group that runs to the last step, N = {n_steps}, is {at_ceiling:.0%}."
+    steps, slope = scored.groupby(by).expected_steps.mean(), halting_slope(scored, by).effect
+    name = {"n_equations": "With {} equations", "depth": "At depths {}"}[by]
+    return (
+        f"{name.format(listed(steps.index))}, Ponder's expected halting step is "
+        f"{listed(f'{x:.2f}' for x in steps)}. That is {slope} steps per {UNITS[by]}. "
+        f"On any seed, the lowest accuracy of a group is {each.correct.min():.3f}, and at most "
+        f"{each.at_ceiling.max():.0%} of a group runs to the last step, N = {n_steps}."
     )
-    if worst < LEARNT:
-        return f"{text} An accuracy under {LEARNT} makes the comparison inconclusive."
-    if at_ceiling > CEILING:
-        return f"{text} That ceiling can hide a larger difference."
-    return text
+
+
+def halting_slope(fresh: pd.DataFrame, x: str) -> Outcome:
+    """C4 if `x` is "n_equations", and C5 if it is "depth"."""
+    scored, is_rise = fresh.query(SHOWN[x]), x == "n_equations"
+    each = effects.slopes(scored, x, "expected_steps" if "expected_steps" in scored else "steps")
+    found = outcome(each, rises if is_rise else no_difference, STEP_MARGIN)
+    groups = scored.groupby(["seed", x])[["at_ceiling"]].mean().groupby(x).mean()
+    verdict, why = halting_verdict(found.effect, groups, is_rise)
+    return Outcome(found.effect, verdict, why + found.note)
 
 
 def c4(fresh: pd.DataFrame) -> Judged:
-    return _halting(fresh[fresh.depth == 2], "n_equations", "added dummy", claim_is_rise=True)
+    return _as_text(halting_slope(fresh, "n_equations"), UNITS["n_equations"])
 
 
 def c5(fresh: pd.DataFrame) -> Judged:
-    return _halting(fresh[fresh.n_equations == 4], "depth", "level of depth", claim_is_rise=False)
+    return _as_text(halting_slope(fresh, "depth"), UNITS["depth"])
 
 
-def _halting(scored: pd.DataFrame, x: str, unit: str, claim_is_rise: bool) -> Judged:
-    scored, left_out = learners(scored)
-    y = "expected_steps" if "expected_steps" in scored else "steps"
-    slope = effects.interval(effects.slopes(scored, x, y))
-    verdict, why = halting_verdict(slope, scored.groupby(x)[["at_ceiling"]].mean(), claim_is_rise)
-    return verdict, f"{slope} steps per {unit}.{why}{left_out}"
+def _as_text(found: Outcome, unit: str) -> Judged:
+    return found.verdict, f"{found.effect} steps per {unit}.{found.note}"
 
 
 def of_the_paper(test: pd.DataFrame, fresh: pd.DataFrame) -> dict[str, Judged]:

@@ -40,6 +40,12 @@ def interval(per_seed: Iterable[float], comparisons: int = 1) -> Interval:
     return Interval(*map(float, (values.mean(), values.mean() - half, values.mean() + half)))
 
 
+def expected_interval(per_seed: pd.Series, n: int) -> Interval:
+    """What `n` seeds would give, if they had the same mean and standard deviation."""
+    mean, half = per_seed.mean(), stdtrit(n - 1, 0.975) * per_seed.std() / math.sqrt(n)
+    return Interval(mean, mean - half, mean + half)
+
+
 def slopes(scored: pd.DataFrame, x: str, y: str = "steps") -> pd.Series:
     """For each seed, the least-squares slope through the mean of `y` at each value of `x`."""
     means = scored.groupby(["seed", x])[y].mean().unstack().dropna()
@@ -60,6 +66,14 @@ def halting_effects(scored: pd.DataFrame, x: str) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def differences(
+    scores: pd.DataFrame, column: str, first: Hashable, second: Hashable, y: str
+) -> pd.Series:
+    """For each seed, the mean of `y` where `column` is `first`, less that where it is `second`."""
+    means = scores.groupby(["seed", column])[y].mean().unstack().reindex(columns=[first, second])
+    return means[first] - means[second]
+
+
 def paired(
     scores: pd.DataFrame,
     column: str,
@@ -68,6 +82,5 @@ def paired(
     y: str,
     comparisons: int = 1,
 ) -> Interval:
-    """The mean of `y` where `column` is `first`, less that where it is `second`, seed by seed."""
-    means = scores.groupby(["seed", column])[y].mean().unstack()
-    return interval(means[first] - means[second], comparisons)
+    """The interval of those `differences`."""
+    return interval(differences(scores, column, first, second, y), comparisons)

@@ -124,28 +124,29 @@ def group_curves(curves: pd.DataFrame, y: str = "accuracy") -> Figure:
 
 
 def halting(histogram: pd.DataFrame, by: str, title: str) -> Figure:
-    """A histogram of halting steps for each value of `by`, and each seed's mean step."""
-    figure, (*axes, means) = panels(histogram[by].nunique() + 1, 11.5, 3.3, sharey=False)
-    means.set_prop_cycle(color=PALETTE)
-    order = histogram.seed.rank(method="dense")
-    histogram = histogram.assign(aside=(order - order.mean()) / order.max())  # seeds often agree
-    for (seed, aside), run in histogram.groupby(["seed", "aside"]):
-        mean_step = (run.step * run.share).groupby(run[by]).sum()
-        x = mean_step.index + 0.3 * aside
-        means.plot(x, mean_step, "o-", markersize=4, linewidth=1, label=f"seed {seed}")
-    means.set(xlabel=AXES[by], xticks=histogram[by].unique(), ylabel="Mean halting step")
-    means.set_ylim(1, histogram.step.max() + 0.1)
-    means.legend(frameon=False, fontsize=8, ncols=2)
+    """For each value of `by`, where problems halt and any `mass` of p_n; then each seed's mean."""
+    figure, (*axes, means) = panels(histogram[by].nunique() + 1, 11.5, 3.5, sharey=False)
+    bars = {"mass": ("mass of $p_n$", COLOURS["ponder"]), "share": ("halting step", "silver")}
+    bars = {column: style for column, style in bars.items() if column in histogram}
+    main, width = next(iter(bars)), 0.8 / len(bars)
+    name = "expected step" if main == "mass" else "mean step"
+    weighted = histogram.assign(mean=histogram.step * histogram[main])
+    each = weighted.groupby(["seed", by], as_index=False)["mean"].sum()
+    seed_lines(means, each, by, "mean", color=COLOURS["ponder"])
+    means.set(xlabel=AXES[by], xticks=histogram[by].unique(), ylabel=name.capitalize())
+    means.set(ylim=(1, histogram.step.max() + 0.1))
+    means.set_title("Thin lines are seeds", fontsize=10)
     for ax, (value, group) in zip(axes, histogram.groupby(by), strict=True):
-        shares = group.groupby("step").share.mean()
-        ax.bar(shares.index, shares, color=COLOURS["ponder"])
-        if group.seed.nunique() > 1:
-            ax.scatter(group.step + 0.8 * group.aside, group.share, s=7, c="black", zorder=3)
-        name = f"Depth {value}" if by == "depth" else f"{value} equations"
-        facts = f"mean step {shares @ shares.index:.2f}, accuracy {group.accuracy.mean():.3f}"
-        ax.set_title(f"{name} (n = {group['count'].sum():,})\n{facts}", fontsize=10)
-        ax.set(xlabel="Halting step", xticks=shares.index, ylim=(0, 1.02))
-    axes[0].set_ylabel("Share of problems")
+        shares = group.groupby("step")[list(bars)].mean()
+        for i, (column, (label, colour)) in enumerate(bars.items()):
+            aside = (i + 0.5) * width - 0.4
+            ax.bar(shares.index + aside, shares[column], width, color=colour, label=label)
+        panel = f"Depth {value}" if by == "depth" else f"{value} equations"
+        facts = f"{name} {shares[main] @ shares.index:.2f}, accuracy {group.accuracy.mean():.3f}"
+        ax.set_title(f"{panel} (n = {group['count'].sum():,})\n{facts}", fontsize=10)
+        ax.set(xlabel="Step", xticks=shares.index, ylim=(0, 1.02))
+    axes[0].set_ylabel("Share")
+    axes[0].legend(frameon=False, fontsize=8, loc="upper right")
     figure.suptitle(title)
     return figure
 

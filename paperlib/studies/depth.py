@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from torch import nn
 
 from paperlib import evaluation, halting, positions
-from paperlib.config import Preset, RunConfig
+from paperlib.config import MODELS, Preset, RunConfig
 from paperlib.experiments import Cell
 from paperlib.lab import Lab
 from paperlib.problems import parse
@@ -53,11 +53,12 @@ def without(piece: str, run: RunConfig, preset: Preset) -> RunConfig:
     return run
 
 
-PONDER, LOOP = (Cell(kind, None, then=TASKS["deep"].after) for kind in ("ponder", "loop"))
+VANILLA, LOOP, PONDER = (Cell(kind, None, then=TASKS["deep"].after) for kind in MODELS)
 NOTEBOOK = "16_deep"
-SEEDS = {"deep": (1, 2, 3), "pieces": (1,)}  # seed 0 served for tuning
+SEEDS = {"deep": (1, 2, 3), "pieces": (1,), "deep_three": range(10, 14)}  # seed 0 served for tuning
 CELLS = {
     "deep": [PONDER, LOOP],
+    "deep_three": [PONDER, LOOP, VANILLA],
     "pieces": [Cell("ponder", None, then=partial(without, piece)) for piece in PIECES],
 }
 
@@ -73,7 +74,7 @@ def scored(
 
 
 def measure(run: Run, count: int) -> pd.DataFrame:
-    """Ponder halts by itself. Loop takes a step for each equation, or leaves once it is sure."""
+    """Loop takes a step for each equation, or leaves once it is sure. The others need no rule."""
     model, seed, n = run.model(), run.config.seed, count // 10
     ways: dict[str, dict[str, Any]] = {run.config.model.kind.title(): {"n": 4 * n}}
     chosen = None
@@ -105,6 +106,7 @@ def measure_piece(run: Run, count: int) -> pd.DataFrame:
 
 
 STUDY, PIECE = Study("deep", "deep", measure), Study("pieces", "pieces", measure_piece)
+THREE = Study("deep", "deep_three", measure)
 
 
 def repeated(model: nn.Module, link: str, depth: int) -> float:

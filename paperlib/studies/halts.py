@@ -2,9 +2,23 @@
 
 from __future__ import annotations
 
-from paperlib.config import BETAS, FIGURES
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+
+from paperlib import evaluation, halting, tasks
+from paperlib.config import BETAS, FIGURES, PUBLISHED_SEEDS
 from paperlib.experiments import PAPER_CELLS, Cell
+from paperlib.lab import Lab
+from paperlib.report import analysis, claims, effects
+from paperlib.report.analysis import GROUP
+from paperlib.report.claims import SHOWN, UNITS
+from paperlib.studies.tables import Case, Study
 from paperlib.workspace import variants
+from paperlib.workspace.store import Run
 
 
 def _under(beta: float, regulariser: str = "kl") -> Cell:
@@ -13,11 +27,126 @@ def _under(beta: float, regulariser: str = "kl") -> Cell:
     return Cell("ponder", FIGURES, then=variants.changing(fresh=0, **loss))
 
 
-PRIORS = {f"β = {beta}": _under(beta) for beta in BETAS[1:]}
-PRIORS[f"the authors' regulariser, β = {BETAS[0]}"] = _under(BETAS[0], "linear")
-CELLS = {
-    "halts": PAPER_CELLS["figures"],
-    "priors": list(PRIORS.values()),
-    "no_gate": [Cell("loop", FIGURES, then=variants.changing(fresh=0))],
-}
-SEEDS = {"halts": range(10, 22), "priors": range(10, 13), "no_gate": range(10, 13)}
+_PRESETS = "β = {beta}"  # whichever the preset has
+PRIORS = {f"beta_{beta}": (f"β = {beta}", _under(beta)) for beta in BETAS[1:]}
+PRIORS["linear"] = "the authors' regulariser", _under(BETAS[0], "linear")
+NOTEBOOK = "07_controls"
+CELLS = {name: [cell] for name, (_, cell) in PRIORS.items()}
+CELLS["no_gate"] = [Cell("loop", FIGURES, then=variants.changing(fresh=0))]
+SEEDS = dict.fromkeys(CELLS, range(10, 13)) | {"halts": range(10, 22)}
+CELLS["halts"] = PAPER_CELLS["figures"]
+
+
+def settled_steps(predictions: np.ndarray) -> np.ndarray:
+    """The step from which each answer no longer changes.  (problems, N) -> (problems,)"""
+    differs = predictions != predictions[:, -1:]
+    return (differs * np.arange(1, differs.shape[1] + 1)).max(axis=1) + 1
+
+
+def measure(run: Run, count: int) -> pd.DataFrame:
+    """For each group and step: the problems that halt there, the mean p_n, and the share whose
+    answer settles there. Loop halts at its last step."""
+    model, config, tables = run.model(), run.config, []
+    problems = tasks.fresh_problems(replace(config.data, fresh=count), config.seed)
+    groups = pd.DataFrame([problem.group for problem in problems]).query(
+        " or ".join(SHOWN.values())
+    )
+    for (depth, size), rows in groups.groupby(GROUP):
+        traced, n = evaluation.each_step(model, [problems[i] for i in rows.index]), len(rows)
+        lambdas, p, right, answers = (
+            traced[name].fillna(-1).to_numpy(float).reshape(n, -1)
+            for name in ("lambda", "p", "correct", "prediction")
+        )
+        rule, steps = halting.default_rule(config.model.halting), np.arange(1, p.shape[1] + 1)
+        halts = halting.halting_step(torch.tensor(lambdas).logit(), rule).numpy()
+        columns = {
+            "depth": depth,
+            "n_equations": size,
+            "step": steps,
+            "count": (halts[:, None] == steps).sum(axis=0),
+            "share": (halts[:, None] == steps).mean(axis=0),
+            "n": n,
+            "accuracy": right[range(n), halts - 1].mean(),
+            "mass": p.mean(axis=0).round(5),
+            "settled": (settled_steps(answers)[:, None] == steps).mean(axis=0),
+        }
+        tables.append(pd.DataFrame(columns))
+    return pd.concat(tables)
+
+
+STUDIES = {cells: Study("halts", cells, measure) for cells in CELLS}
+
+
+def for_figures(lab: Lab) -> Lab:
+    """The seeds that judge C4 and C5, unless some of the other published ones were asked for."""
+    return lab.for_studies("halts") if lab.seeds == PUBLISHED_SEEDS else lab
+
+
+def histogram(lab: Lab, x: str) -> pd.DataFrame:
+    """The table of Figure 3 or 4. Published seeds under 10 have no weights, and so no `mass`."""
+    runs = lab.runs("halts")
+    if lab.trains or lab.seeds == tuple(SEEDS["halts"]):
+        table = STUDIES["halts"].of_runs(lab, runs).drop(columns="model")
+        table.insert(0, "seed", table.pop("seed"))
+    else:
+        fresh = analysis.predictions(runs, "fresh")
+        table = analysis.halting_histogram(fresh, runs[0].config.model.steps)
+    return table.query(SHOWN[x]).reset_index(drop=True)
+
+
+def means(table: pd.DataFrame) -> pd.DataFrame:
+    """A row for each run and group, with its mean step by each measure and its mass on N."""
+    weighted = table.assign(
+        steps=table.step * table.share,
+        expected_steps=table.step * table.mass,
+        settled_step=table.step * table.settled,
+        at_ceiling=table.mass * (table.step == table.step.max()),
+    )
+    groups = weighted.groupby(["model", "seed", *GROUP], sort=False)
+    sums = groups[["steps", "expected_steps", "settled_step", "at_ceiling"]].sum()
+    return sums.assign(accuracy=groups.accuracy.mean()).reset_index()
+
+
+def compared(lab: Lab) -> pd.DataFrame:
+    """`means` under each loss, and for Loop."""
+    names = {"halts": _PRESETS.format(beta=" or ".join(map(str, lab.preset.betas)))}
+    names |= {cells: name for cells, (name, _) in PRIORS.items()} | {"no_gate": "Loop"}
+    tables = {name: means(STUDIES[cells].table(lab)) for cells, name in names.items()}
+    return pd.concat(tables, names=["name"]).reset_index("name").reset_index(drop=True)
+
+
+def settling(table: pd.DataFrame) -> pd.DataFrame:
+    """As text, from `compared`: the mean steps of each model, and their slopes."""
+    rows = {}
+    for name, runs in table.groupby("name", sort=False):
+        for label, y in {"expected": "expected_steps", "settled": "settled_step"}.items():
+            slopes = {x: effects.slopes(runs.query(SHOWN[x]), x, y) for x in SHOWN}
+            rows[name, label] = {"mean step": f"{runs[y].mean():.2f}"} | {
+                f"per {UNITS[x]}": f"{effects.interval(each)}" for x, each in slopes.items()
+            }
+    return pd.DataFrame(rows).T.drop(("Loop", "expected"))
+
+
+def _scored(lab: Lab) -> pd.DataFrame:
+    runs = lab.runs("figures")
+    learnt = {run.config.seed: analysis.has_learnt(run) for run in runs}
+    return analysis.predictions(runs, "fresh").assign(learnt=lambda rows: rows.seed.map(learnt))
+
+
+def _measured(cells: str, lab: Lab) -> pd.DataFrame | None:
+    if (table := STUDIES[cells].stored(lab)) is None:
+        return None
+    return means(table).merge(table[["seed", "learnt"]].drop_duplicates())
+
+
+def _case(claim: str, x: str, name: str, cells: str = "halts") -> Case:
+    judge = partial(claims.halting_slope, x=x)
+    earlier = _scored if cells == "halts" else None
+    return Case(claim, name, f"steps per {UNITS[x]}", judge, partial(_measured, cells), earlier)
+
+
+CASES = [
+    _case("C4", "n_equations", _PRESETS),
+    *(_case("C4", "n_equations", name, cells) for cells, (name, _) in PRIORS.items()),
+    _case("C5", "depth", _PRESETS),
+]

@@ -1,4 +1,4 @@
-"""H2: accuracy and steps by depth and by operation, and what the steps buy."""
+"""The modular models: accuracy and steps by depth and by operation, and what the steps buy."""
 
 from __future__ import annotations
 
@@ -11,28 +11,30 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from paperlib import evaluation
+from paperlib import evaluation, released
 from paperlib.config import MODELS, DataConfig
 from paperlib.experiments import Cell
 from paperlib.lab import Lab
 from paperlib.problems import OPERATORS, Problem, parse
 from paperlib.report import effects
 from paperlib.report.analysis import listed
-from paperlib.report.claims import ACCURACY_MARGIN, Judged, all_of, halting_verdict, rises
 from paperlib.report.effects import Interval
-from paperlib.studies.curriculum import CHOSEN, LARGE_MODULUS, TEST_STEPS
+from paperlib.studies.curriculum import CHOSEN, TEST_STEPS
 from paperlib.studies.tables import Study
 from paperlib.tasks import modular
 from paperlib.workspace.store import Run
 
-NOTEBOOK, CLAIM = "13_harder", "H2"
-MODULAR = Cell("ponder", None, then=CHOSEN.after)
+NOTEBOOK = "13_harder"
+MODULAR, LOOP = (Cell(kind, None, then=CHOSEN.after) for kind in ("ponder", "loop"))
 CELLS = {
     "deeper": [Cell(kind, None, then=CHOSEN.after) for kind in MODELS],
-    "larger": [Cell(kind, None, then=LARGE_MODULUS.after) for kind in MODELS],
+    "modular_ponder": [MODULAR],
+    "modular_pair": [MODULAR, LOOP],
 }
+SEEDS = {"modular_ponder": range(10, 15), "modular_pair": range(10, 13)}
 
 AIM = 0.9  # Ponder's accuracy at the greatest depth
+AS_GOOD = 0.001  # a loss of accuracy that counts as none
 MIXED = "mixed"  # the test set, in which each link has its own operator
 
 
@@ -83,7 +85,6 @@ def measure(run: Run, count: int) -> pd.DataFrame:
 
 
 DEEPER, LARGER = Study("deeper", "deeper", measure), Study("larger", "larger", measure)
-STUDIES = [DEEPER, LARGER]
 
 
 def compared(table: pd.DataFrame) -> pd.DataFrame:
@@ -135,58 +136,22 @@ def summary(scores: pd.DataFrame, *keys: str) -> pd.DataFrame:
     return accuracy.assign(**{"Ponder's steps": steps}).rename_axis(columns=None).reset_index()
 
 
-def parts(deeper: pd.DataFrame, larger: pd.DataFrame) -> pd.DataFrame:
-    """A row for each thing that H2 needs: part, verdict, evidence."""
-    judged = {}
-    for table in (deeper, larger):
-        both = table.query("kind == 'ponder' and operator in ('+', '*')")
-        part = f"More steps on × than on + (mod {table.modulus.max()})"
-        judged[part] = h2_steps(extra_steps(table), both)
-    scores = by_depth(deeper)
-    ponder, lead = scores[scores.name == "Ponder"], leads(scores)
-    slope = effects.interval(effects.slopes(ponder, "depth"))
-    judged["More steps per level of depth"] = h2_steps(slope, ponder)
-    for name, rival in {"Loop, equal steps": "a Loop of equal steps", "Vanilla": "Vanilla"}.items():
-        judged[f"More accurate on depths 1–8 than {rival}"] = h2_lead(lead[name])
-    rows = ((part, *result) for part, result in judged.items())
-    return pd.DataFrame(rows, columns=["part", "verdict", "evidence"])
-
-
-def h2_steps(slope: Interval, groups: pd.DataFrame) -> Judged:
-    """Whether Ponder takes more steps on the harder of `groups`."""
-    verdict, why = halting_verdict(slope, groups, claim_is_rise=True)
-    return verdict, f"{slope}.{why}"
-
-
-def h2_lead(lead: Interval) -> Judged:
-    """Whether Ponder is more accurate than another model."""
-    return rises(lead, ACCURACY_MARGIN), f"{lead:+z.3f}."
-
-
-def h2(parts: pd.DataFrame) -> Judged:
-    """`parts` has a row for each thing that H2 needs: part, verdict, evidence."""
-    return all_of(parts.verdict), " ".join(
-        parts.part + ": " + parts.verdict + ", " + parts.evidence
-    )
-
-
-def verdict(lab: Lab) -> Judged:
-    return h2(parts(DEEPER.table(lab), LARGER.table(lab)))
-
-
-def headline(lab: Lab) -> str:
-    deeper = DEEPER.table(lab)
-    slope = effects.slopes(by_depth(deeper).query("name == 'Ponder'"), "depth").mean()
-    return f"{slope:+.2f} steps a level, {extra_steps(deeper).mean:+.2f} for ×"
-
-
 def finding(lab: Lab) -> str:
-    scores = by_depth(DEEPER.table(lab)).groupby(["name", "depth"])
+    table = DEEPER.table(lab)
+    scores = by_depth(table).groupby(["name", "depth"])
     accuracy, steps = scores.accuracy.mean(), scores.steps.mean()["Ponder"]
+    loop = (
+        table[(table.kind == "loop") & (table.operator == MIXED)].groupby("steps").accuracy.mean()
+    )
+    enough = min(loop.index[loop >= accuracy["Ponder"].mean() - AS_GOOD], default=TEST_STEPS)
     each = listed(f"{x:.3f}" for x in scores.get_group(("Ponder", 8)).accuracy)
     return (
         f"Trained on depths 1–4, Ponder scores {each} at depth 8, seed by seed. It halts after "
         f"{steps[1]:.1f} steps at depth 1, and {steps[8]:.1f} at depth 8. There, Loop scores "
-        f"{accuracy['Loop, equal steps', 8]:.3f} with Ponder's mean number of steps, and "
-        f"{accuracy['Loop, all steps', 8]:.3f} with {TEST_STEPS}."
+        f"{accuracy['Loop, all steps', 8]:.3f} with {TEST_STEPS} steps. Over all depths, it "
+        f"needs {enough:.0f} to come within {AS_GOOD} of Ponder's accuracy, and Ponder averages "
+        f"{steps.mean():.1f}, which is {1 - steps.mean() / enough:.0%} fewer."
     )
+
+
+released.forward(__name__)

@@ -14,11 +14,11 @@ from paperlib import evaluation, tokens
 from paperlib.config import MAX_EQUATIONS
 from paperlib.lab import Lab
 from paperlib.problems import Problem
-from paperlib.report import effects, plots
-from paperlib.report.claims import Judged, halting_verdict
+from paperlib.report import claims, effects, plots
+from paperlib.report.claims import Judged, Outcome, halting_verdict
 from paperlib.report.effects import Interval
-from paperlib.studies.kinds import GENERAL
-from paperlib.studies.tables import Study
+from paperlib.studies.kinds import MENDED
+from paperlib.studies.tables import Case, Study
 from paperlib.tasks import mixed
 from paperlib.workspace.store import Run
 
@@ -63,7 +63,7 @@ def measure(run: Run, count: int) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-STUDY = Study("matched", "general", measure)
+STUDY, ON_MENDED = Study("matched", "general", measure), Study("matched", "mended", measure)
 LINK = "a link of the chain alone"
 
 
@@ -134,23 +134,30 @@ def c6(link: Interval, short: Interval, groups: pd.DataFrame) -> Judged:
     )
 
 
-def verdict(lab: Lab) -> Judged:
-    table = STUDY.table(lab)
-    short = table[table.depth + table.dummies <= MAX_EQUATIONS]
-    return c6(link(table), link(short), link_groups(table))
+def judge(table: pd.DataFrame) -> Outcome:
+    """The expected steps that a dummy adds if it lengthens the chain, over one that branches."""
 
+    def per_link(rows: pd.DataFrame) -> pd.Series:
+        chain, branch = (
+            effects.slopes(rows[rows.kind == kind], "dummies", "expected_steps")
+            for kind in ("chain", "branch")
+        )
+        return chain - branch
 
-def headline(lab: Lab) -> str:
-    return f"{link(STUDY.table(lab)).mean:+.2f} steps a link"
+    groups = link_groups(table)
+    short = effects.interval(per_link(groups[groups.depth + groups.dummies <= MAX_EQUATIONS]))
+    note = f" Within the paper's four equations: {short}."
+    return claims.outcome(per_link(groups), claims.rises, claims.STEP_MARGIN, note)
 
 
 def finding(lab: Lab) -> str:
-    rows = factors(STUDY.table(lab)).sort_values("mean", ascending=False).itertuples()
+    table = ON_MENDED.table(lab)
+    rows = factors(table, "expected_steps").sort_values("mean", ascending=False).itertuples()
     sizes = {row.effect: Interval(row.mean, row.low, row.high) for row in rows}
-    clear = "; ".join(f"{name}, {size}" for name, size in sizes.items() if size.excludes_zero)
-    judged, evidence = verdict(lab)
-    return f"Steps are clearly added by: {clear or 'nothing'}. C6 is **{judged}** for {evidence}"
+    clear = "; ".join(f"{name}, {size}" for name, size in sizes.items() if size.low > 0)
+    return f"Expected steps are clearly added by: {clear or 'nothing'}."
 
 
-NOTEBOOK, CLAIM, STUDIES = "09_length", "C6", [STUDY]
-CELLS = {"general": [GENERAL]}
+NOTEBOOK = "09_length"
+CELLS, SEEDS = {"mended": [MENDED]}, {"mended": range(10, 17)}
+CASES = [Case("C6", "`ponder-general`", "steps per link", judge, ON_MENDED.stored, STUDY.stored)]

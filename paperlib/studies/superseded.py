@@ -7,11 +7,22 @@ from math import ceil
 
 import pandas as pd
 
-from paperlib.config import Preset
+from paperlib.config import MODELS, Preset
 from paperlib.experiments import ROW3, SHIPPED_CELLS, Cell
 from paperlib.report import effects
-from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE, Judged
+from paperlib.report.claims import (
+    ACCURACY_MARGIN,
+    FAILS,
+    HOLDS,
+    INCONCLUSIVE,
+    Judged,
+    all_of,
+    halting_verdict,
+    rises,
+)
 from paperlib.report.effects import Interval
+from paperlib.studies.curriculum import LARGE_MODULUS
+from paperlib.studies.harder import by_depth, extra_steps, leads
 from paperlib.studies.kinds import GENERAL
 
 
@@ -53,6 +64,7 @@ ROW3_CONTROLS = {
     "cut short": Cell("loop", ROW3, cut_short),
 }
 CELLS = {"row3": list(ROW3_CONTROLS.values()), "ponders": [SHIPPED_CELLS["ponder"], GENERAL]}
+CELLS["larger"] = [Cell(kind, None, then=LARGE_MODULUS.after) for kind in MODELS]
 
 # H1 by `probe` and `swap`, neither of which finds enough of the values that are known to be there.
 SHARE_MARGIN = 0.1  # "no difference" in a probe's accuracy, or in answers found after a swap
@@ -103,3 +115,41 @@ def h1(parts: pd.DataFrame) -> Judged:
             f"against {found.control:.0%} ({found.verdict})."
         )
     return verdicts["ponder"], " ".join(sentences)
+
+
+# H2 as one claim, with × mod 7 as the harder operation, and a Vanilla that had not learnt its task.
+
+
+def parts(deeper: pd.DataFrame, larger: pd.DataFrame) -> pd.DataFrame:
+    """A row for each thing that H2 needs: part, verdict, evidence."""
+    judged = {}
+    for table in (deeper, larger):
+        both = table.query("kind == 'ponder' and operator in ('+', '*')")
+        part = f"More steps on × than on + (mod {table.modulus.max()})"
+        judged[part] = h2_steps(extra_steps(table), both)
+    scores = by_depth(deeper)
+    ponder, lead = scores[scores.name == "Ponder"], leads(scores)
+    slope = effects.interval(effects.slopes(ponder, "depth"))
+    judged["More steps per level of depth"] = h2_steps(slope, ponder)
+    for name, rival in {"Loop, equal steps": "a Loop of equal steps", "Vanilla": "Vanilla"}.items():
+        judged[f"More accurate on depths 1–8 than {rival}"] = h2_lead(lead[name])
+    rows = ((part, *result) for part, result in judged.items())
+    return pd.DataFrame(rows, columns=["part", "verdict", "evidence"])
+
+
+def h2_steps(slope: Interval, groups: pd.DataFrame) -> Judged:
+    """Whether Ponder takes more steps on the harder of `groups`."""
+    verdict, why = halting_verdict(slope, groups, claim_is_rise=True)
+    return verdict, f"{slope}.{why}"
+
+
+def h2_lead(lead: Interval) -> Judged:
+    """Whether Ponder is more accurate than another model."""
+    return rises(lead, ACCURACY_MARGIN), f"{lead:+z.3f}."
+
+
+def h2(parts: pd.DataFrame) -> Judged:
+    """`parts` has a row for each thing that H2 needs: part, verdict, evidence."""
+    return all_of(parts.verdict), " ".join(
+        parts.part + ": " + parts.verdict + ", " + parts.evidence
+    )

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
 from paperlib import console, devices, files
 from paperlib.lab import Lab
+from paperlib.report import analysis
+from paperlib.report.claims import Outcome
 from paperlib.workspace import store
 from paperlib.workspace.store import Run
 
@@ -61,3 +64,24 @@ class Study:
             if trained and all(self.path(lab, run).exists() for run in one.runs(self.cells)):
                 found.add(seed)
         return found
+
+    def stored(self, lab: Lab) -> pd.DataFrame | None:
+        """`table` on the seeds that need no work, if any, and whether each run `learnt`."""
+        lab = lab.for_studies(self.cells)
+        runs = lab.on_seeds(sorted(self.stored_seeds(lab))).runs(self.cells)
+        tables = [self.of_runs(lab, [run]).assign(learnt=analysis.has_learnt(run)) for run in runs]
+        return pd.concat(tables, ignore_index=True) if tables else None
+
+
+Source = Callable[[Lab], pd.DataFrame | None]  # rows with `model`, `seed` and `learnt`
+
+
+class Case(NamedTuple):
+    """One model or setting for which a claim is judged."""
+
+    claim: str
+    name: str
+    unit: str
+    judge: Callable[[pd.DataFrame], Outcome]  # given the rows of the runs that learnt
+    table: Source | None
+    earlier: Source | None = None  # the published seeds that had been read when the rule was fixed

@@ -5,19 +5,24 @@ from __future__ import annotations
 import random
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor
 
 from paperlib import data, decoding, evaluation, positions, tokens
 from paperlib.config import MAX_EQUATIONS, DataConfig
 from paperlib.experiments import SHIPPED_CELLS
+from paperlib.lab import Lab
 from paperlib.models import Transformer
 from paperlib.problems import Problem
+from paperlib.report import claims, effects, plots
+from paperlib.report.claims import Outcome
 from paperlib.studies import thought
 from paperlib.studies.harder import MODULAR
-from paperlib.studies.tables import Study
+from paperlib.studies.tables import Case, Study
 from paperlib.tasks import modular
 from paperlib.workspace.store import Run
 
@@ -26,6 +31,8 @@ CELLS = {"interrupted": [MODULAR, SHIPPED_CELLS["ponder"]]}
 SEEDS = {"interrupted": range(10, 15)}
 
 STEPS = 14  # before the interruption, unless a model's N is smaller
+MARGIN = 0.1  # in the share of values found
+CONTROL = 0.75  # the share of values known to be there that the test must find
 
 
 def asking(problem: Problem) -> list[Problem]:
@@ -105,3 +112,70 @@ def measure(run: Run, count: int) -> pd.DataFrame:
 
 
 STUDY = Study("interrupted", "interrupted", measure)
+
+
+def controls(table: pd.DataFrame) -> tuple[float, float]:
+    """The shares found of bare constants that nobody asked for, and of variables that were."""
+    constants = table.query("depth == 1 and case == 'never asked'")
+    return constants.share.mean(), table.query("case == 'asked before'").share.mean()
+
+
+def judge(table: pd.DataFrame) -> Outcome:
+    """One model's rows. The effect is the lead of a variable never asked for over a fresh start."""
+    gap = partial(effects.differences, table[table.depth == table.depth.max()], "case", y="share")
+    lead = claims.outcome(gap("never asked", "fresh start"), claims.rises, MARGIN)
+    constants, asked = controls(table)
+    if min(constants, asked) < CONTROL:
+        found = (
+            f" The test finds {constants:.0%} of bare constants, {asked:.0%} of asked variables."
+        )
+        return Outcome(lead.effect, claims.UNTESTABLE, found)
+    patched = gap("donor's states, donor's value", "own states, donor's value")
+    follows = claims.outcome(patched, claims.rises, MARGIN)
+    as_often = claims.outcome(gap("never asked", "asked before"), claims.no_difference, MARGIN)
+    return Outcome(
+        lead.effect,
+        claims.all_of(part.verdict for part in (lead, follows, as_often)),
+        f"{lead.note} A donor's states raise its value's share by {follows.effect}.{follows.note}"
+        f" Against a variable that was asked for: {as_often.effect}.{as_often.note}",
+    )
+
+
+def _rows_of(model: str, lab: Lab) -> pd.DataFrame | None:
+    return None if (table := STUDY.stored(lab)) is None else table[table.model == model]
+
+
+CASES = [
+    Case("H1", f"`{model}`", "accuracy over a fresh start", judge, partial(_rows_of, model))
+    for model in ("ponder-modular", "ponder")
+]
+
+
+def finding(table: pd.DataFrame) -> str:
+    deepest = table.query("model == 'ponder-modular'").query("depth == depth.max()")
+    found = deepest.groupby("case").share.mean()
+    patched, unpatched = (found[f"{who} states, donor's value"] for who in ("donor's", "own"))
+    constants, _ = controls(table[table.model == "ponder"])
+    return (
+        f"In one step, `ponder-modular` gives {found['never asked']:.0%} of the values at depth "
+        f"{deepest.depth.max()} that nobody had asked for, against {found['asked before']:.0%} of "
+        f"those asked for, and {found['fresh start']:.0%} from a fresh start. Given another "
+        f"problem's states, it gives that problem's value {patched:.0%} of the time, against "
+        f"{unpatched:.0%}. In `ponder`, which reads characters, the same test finds "
+        f"{constants:.0%} of bare constants; a verdict needs {CONTROL:.0%}."
+    )
+
+
+def draw(table: pd.DataFrame) -> Figure:
+    """A panel for each model, a line for each case."""
+    figure, axes = plots.panels(table.model.nunique(), 11, 3.6)
+    for ax, (model, rows) in zip(axes, table.groupby("model", sort=False), strict=True):
+        cases = zip(rows.groupby("case", sort=False), plots.PALETTE, strict=False)
+        lines = {
+            case: plots.seed_lines(ax, each, "depth", "share", c=colour)
+            for (case, each), colour in cases
+        }
+        ax.set(title=model, xlabel="Depth of the new question", xticks=rows.depth.unique())
+    axes[0].set(ylabel="Value found in one step", ylim=(-0.03, 1.03))
+    figure.legend(lines.values(), lines, loc="outside right upper", frameon=False)
+    return figure

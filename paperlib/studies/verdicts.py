@@ -1,23 +1,22 @@
-"""Every verdict together: the paper's claims by preset, and those that only a study can judge."""
+"""Every verdict together: C1–C3 from Table 1, and the others from the studies' cases."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from types import ModuleType
+from functools import partial
 
 import pandas as pd
 
-from paperlib import released
-from paperlib.config import PLAIN, STUDY_SEEDS
+from paperlib.config import PLAIN
 from paperlib.lab import Lab
 from paperlib.report import analysis, claims
-from paperlib.report.analysis import listed
-from paperlib.report.claims import Judged
-from paperlib.studies import catalogue, plain
-from paperlib.workspace.store import Run
+from paperlib.report.analysis import DASH, listed
+from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN, PARTLY, Judged
+from paperlib.studies import aim, catalogue, matched, plain, variables
+from paperlib.studies.tables import Case, Source
 
-JUDGES = {study.CLAIM: (study.verdict, study.STUDIES) for study in catalogue.having("CLAIM")}
-
+CASES: list[Case] = sorted(
+    (case for study in catalogue.having("CASES") for case in study.CASES), key=lambda c: c.claim
+)
 
 # For the front page: each claim in a few words, and the notebook to read.
 BRIEFLY = {
@@ -28,43 +27,108 @@ BRIEFLY = {
     "C5": ("Steps do not follow depth", "05_figure4"),
     "C6": ("Steps follow the chain's length", "09_length"),
     "H1": ("It works out every variable", "10_variables"),
-    "H2": ("It can think longer on harder problems", "13_harder"),
+    "H2": ("It can think longer on harder problems", "16_deep"),
+    "H3": ("It generalises better for it", "16_deep"),
 }
-WORDS = {claims.HOLDS: "Yes", claims.FAILS: "No", claims.INCONCLUSIVE: "Open"}
+WORDS = {HOLDS: "Yes", FAILS: "No", INCONCLUSIVE: "Open"}
+COLUMNS = ["claim", "case", "unit", "seeds", "left_out", "effect", "verdict", "note"]
 
 
-def _measured(lab: Lab) -> Iterator[tuple[ModuleType, Lab]]:
-    """Each study that judges a claim, on the seeds whose tables the workspace has."""
-    for study in catalogue.having("CLAIM"):
-        if seeds := set.intersection(*(each.stored_seeds(lab) for each in study.STUDIES)):
-            yield study, lab.on_seeds(sorted(seeds))
+def _judged(case: Case, source: Source | None, lab: Lab) -> list[tuple[object, ...]]:
+    if source is None or (table := source(lab)) is None:
+        return []
+    counted = table[table.learnt]
+    found = case.judge(table if counted.empty else counted)
+    if counted.empty:
+        found = found._replace(verdict=INCONCLUSIVE, note=" No run learnt its task.")
+    name = case.name.format(beta=" or ".join(map(str, lab.preset.betas)))
+    left_out = len(table[~table.learnt].drop_duplicates(["model", "seed"]))
+    return [(case.claim, name, case.unit, table.seed.nunique(), left_out, *found)]
+
+
+def cases(lab: Lab, *wanted: str, earlier: bool = False) -> pd.DataFrame:
+    """A row for each case, of the `wanted` claims or of all, whose tables the workspace has.
+
+    With `earlier`, they are on the published seeds that had been read when the rules were fixed.
+    """
+    chosen = [case for case in CASES if case.claim in (wanted or claims.CLAIMS)]
+    lab = Lab() if earlier else lab
+    rows = (_judged(case, case.earlier if earlier else case.table, lab) for case in chosen)
+    return pd.DataFrame([row for each in rows for row in each], columns=COLUMNS)
+
+
+def _figure(row: pd.Series) -> str:
+    return format(row.effect, "+z.3f" if row.claim == "H3" else "+z.2f")
+
+
+def readable(rows: pd.DataFrame) -> str:
+    """`cases` as Markdown."""
+    if rows.empty:
+        return "No study of these claims is in this workspace."
+    shown = pd.DataFrame(
+        {
+            "Claim": row.claim,
+            "Case": row.case,
+            "Seeds": row.seeds,
+            "Runs left out": row.left_out,
+            "Effect": f"{_figure(row)} {row.unit}.{row.note}",
+            "Verdict": f"**{row.verdict}**",
+        }
+        for _, row in rows.iterrows()
+    )
+    return shown.to_markdown(index=False, disable_numparse=True)
+
+
+def flat(rows: pd.DataFrame) -> pd.DataFrame:
+    """`cases` for a CSV, with the effect as `mean`, `low` and `high`."""
+    effect = pd.DataFrame(list(rows.effect), rows.index, ["mean", "low", "high"])
+    return rows.drop(columns="effect").assign(note=rows.note.str.strip()).join(effect)
+
+
+def _by_claim(rows: pd.DataFrame) -> dict[str, Judged]:
+    found = {}
+    for claim, each in rows.groupby("claim"):
+        parts = (f"{row.case}: {row.verdict}, {_figure(row)}" for _, row in each.iterrows())
+        found[claim] = claims.over_cases(each.verdict), f"{'; '.join(parts)}."
+    return found
 
 
 def stored(lab: Lab) -> dict[str, Judged]:
     """The studies' verdicts. Nothing is trained or measured."""
-    found = {}
-    for study, fewer in _measured(lab):
-        verdict, ours = study.verdict(fewer)
-        found[study.CLAIM] = verdict, f"{ours} ({fewer.seed_count})"
-    return found
+    return _by_claim(cases(lab, *JUDGES))
 
 
-def tables(lab: Lab) -> dict[str, pd.DataFrame]:
-    """`claims.table` for C1–C3 under `plain`, and for every claim under the lab's preset."""
+def judge(claim: str, lab: Lab) -> Judged:
+    """One study's verdict. What it lacks is trained and measured."""
+    for study in JUDGES[claim][1]:
+        study.table(lab)
+    return _by_claim(cases(lab, claim))[claim]
+
+
+c6, h1, h2, h3 = (partial(judge, claim) for claim in ("C6", "H1", "H2", "H3"))
+JUDGES = {
+    "C6": (c6, [matched.ON_MENDED]),
+    "H1": (h1, [variables.STUDY]),
+    "H2": (h2, aim.STUDIES),
+    "H3": (h3, aim.STUDIES),
+}
+
+
+def _test(lab: Lab) -> pd.DataFrame:
+    return analysis.with_row_names(analysis.predictions(lab.runs("table1"), "test"))
+
+
+def tables(lab: Lab, rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """`claims.table` for C1–C3 under `plain`, and for every claim under the lab's preset.
+    `rows` is what `cases` gives."""
     nearer = claims.table(plain.verdicts(plain.by_recipe(lab)[PLAIN.name])).head(3)
-    test = analysis.with_row_names(analysis.predictions(lab.runs("table1"), "test"))
-    fresh = analysis.predictions(lab.runs("figures"), "fresh")
-    own = claims.table(claims.of_the_paper(test, fresh) | stored(lab), why_not_run(lab))
+    test = _test(lab)
+    judged = {"C1": claims.c1(test), "C2": claims.c2(test), "C3": claims.c3(test)}
+    why = "Its study is not in this workspace; run its notebook with these parameters first."
+    own = claims.table(judged | _by_claim(rows), why)
     if lab.preset is PLAIN:
         own.iloc[:3] = nearer
     return {PLAIN.name: nearer, lab.preset.name: own}
-
-
-def summary(by_preset: dict[str, pd.DataFrame], lab: Lab) -> str:
-    """A line for each preset."""
-    seeds = {PLAIN.name: claims.MIN_SEEDS, lab.preset.name: len(lab.seeds)}  # no advice for plain
-    lines = (f"- `{name}`. {claims.summary(rows, seeds[name])}" for name, rows in by_preset.items())
-    return "\n\n" + "\n".join(lines)
 
 
 def in_full(table: pd.DataFrame, caption: str) -> str:
@@ -76,41 +140,25 @@ def in_full(table: pd.DataFrame, caption: str) -> str:
     )
 
 
-def in_brief(by_preset: dict[str, pd.DataFrame], lab: Lab) -> pd.DataFrame:
-    """For the README: a word and a number for each claim and preset."""
-    rows = {c: {"The paper says": f"{c}. {words}"} for c, (words, _) in BRIEFLY.items()}
-    numbers = {name: _of_table1(runs) for name, runs in plain.by_recipe(lab).items()}
-    fresh = analysis.predictions(lab.runs("figures"), "fresh")
-    for claim, query, x in (
-        ("C4", "depth == 2", "n_equations"),
-        ("C5", "n_equations == 4", "depth"),
-    ):
-        means = fresh.query(query).groupby(x).steps.mean()
-        numbers[lab.preset.name][claim] = f"{', '.join(f'{step:.1f}' for step in means)} steps"
-    numbers[lab.preset.name] |= {study.CLAIM: study.headline(on) for study, on in _measured(lab)}
-    for name, table in by_preset.items():
-        for row in table[table.verdict != claims.NOT_RUN].itertuples():
-            rows[row.claim][f"`{name}`"] = f"**{WORDS[row.verdict]}**: {numbers[name][row.claim]}"
-    links = [f"[{name[:2]}](notebooks/{name}.ipynb)" for _, name in BRIEFLY.values()]
-    return pd.DataFrame(rows.values()).fillna(analysis.DASH).assign(Notebook=links)
-
-
-def _of_table1(runs: Sequence[Run]) -> dict[str, str]:
-    test = analysis.with_row_names(analysis.predictions(runs, "test"))
-    cases = ("1K/5K/0", 2), ("1K/15K/0", 2), ("1K/15K/5K", 3)
-    few, many, deep = (claims.by_depth(test, *case).mean().mean() for case in cases)
-    return {
-        "C1": f"gaps up to {claims.model_gaps(test)['mean'].abs().max():.2f}",
-        "C2": f"{few:.2f} with 5K, {many:.2f} with 15K",
-        "C3": f"{deep:.2f}",
+def in_brief(table: pd.DataFrame, rows: pd.DataFrame, lab: Lab) -> pd.DataFrame:
+    """A line for each claim: yes, no or the cases in which it holds, and one number."""
+    test, lines = _test(lab), []
+    few, deep = (
+        claims.by_depth(test, *c).mean().mean() for c in (("1K/5K/0", 2), ("1K/15K/5K", 3))
+    )
+    numbers = {
+        "C1": f"gaps up to {claims.model_gaps(test)['mean'].abs().max():.3f} in accuracy",
+        "C2": f"accuracy {few:.2f} with 5K",
+        "C3": f"accuracy {deep:.2f}",
     }
-
-
-def why_not_run(lab: Lab) -> str:
-    """Why `stored` lacks a claim."""
-    if lab.trains:
-        return "Its study is not in this workspace; run its notebook with these parameters first."
-    return f"Its study is published for seeds {listed(STUDY_SEEDS)} only."
-
-
-released.forward(__name__)
+    for claim, verdict in zip(table.claim, table.verdict, strict=True):
+        (words, notebook), each = BRIEFLY[claim], rows[rows.claim == claim]
+        answer = f"**{WORDS.get(verdict)}**"
+        if verdict == PARTLY:
+            each = each[each.verdict == HOLDS]
+            answer = f"**Yes, for {listed(each.case)}**"
+        if not each.empty:
+            numbers[claim] = f"{each.effect.iloc[0].mean:+.2f} {each.unit.iloc[0]}"
+        answer = DASH if verdict == NOT_RUN else f"{answer}: {numbers[claim]}"
+        lines.append((f"{claim}. {words}", answer, f"[{notebook[:2]}](notebooks/{notebook}.ipynb)"))
+    return pd.DataFrame(lines, columns=["The paper says", "We find", "Notebook"])

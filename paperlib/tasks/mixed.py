@@ -84,7 +84,8 @@ def draw_mixed(rng: random.Random, depth: int, n_equations: int, config: DataCon
     styles = ALIKE if config.alike and rng.random() < config.alike else INDEPENDENT
     (style,) = rng.choices(list(styles), list(styles.values()))
     constants = draw_numbers(rng, style, n_equations, config.max_constant)
-    return draw(rng, rng.choices(list(MIX), list(MIX.values()))[0], depth, constants)
+    (kind,) = rng.choices(list(MIX), list(MIX.values()))
+    return draw(rng, config.dummies or kind, depth, constants)
 
 
 def make_mixed(config: DataConfig, seed: int = 0) -> Dataset:
@@ -99,7 +100,7 @@ def make_mixed(config: DataConfig, seed: int = 0) -> Dataset:
 
 class Mixed(Chains):
     suffix = "-general"
-    settings = (*Chains.settings, "mixed", "max_equations", "alike")
+    settings = (*Chains.settings, "mixed", "max_equations", "alike", "dummies")
 
     def build(self, config: DataConfig, seed: int) -> Dataset:
         return make_mixed(config, seed)
