@@ -2,16 +2,18 @@
 
 import math
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from paperlib import make_dataset, parse
+from paperlib import Lab, make_dataset, parse
 from paperlib.config import MODELS
 from paperlib.report import claims, effects, shortcuts
 from paperlib.report.analysis import PAPER_TABLE1
-from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN
+from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN, PARTLY, UNTESTABLE
 from paperlib.report.effects import Interval, interval
-from paperlib.studies import variables
+from paperlib.studies import aim, halts, matched, variables, verdicts
+from paperlib.studies.tables import Case
 
 NOISE = [-0.02, -0.01, 0, 0.01, 0.02]
 
@@ -41,8 +43,10 @@ def halting(slope, x, seeds=5, correct=1.0, at_ceiling=0.0):
         (halting(0.5, "size", at_ceiling=0.9), HOLDS),
         (halting(-0.5, "size"), FAILS),
         (halting(0, "size"), FAILS),
-        (halting(0, "size", at_ceiling=0.9), INCONCLUSIVE),
-        (halting(0.5, "size", correct=0.94), INCONCLUSIVE),
+        (halting(0.1, "size"), FAILS),
+        (halting(0, "size").assign(at_ceiling=0.9), FAILS),
+        (halting(0.5, "size", correct=0.94), HOLDS),
+        (halting(0, "size").assign(expected_steps=lambda rows: rows.n_equations), HOLDS),
         (halting(0.5, "size", seeds=1), INCONCLUSIVE),
     ],
 )
@@ -55,10 +59,11 @@ def test_c4(fresh, verdict):
     [
         (halting(0, "depth"), HOLDS),
         (halting(0.1, "depth"), HOLDS),
-        (halting(0.24, "depth"), FAILS),
+        (halting(0.24, "depth"), INCONCLUSIVE),
+        (halting(0.3, "depth"), FAILS),
         (halting(-0.5, "depth", at_ceiling=0.9), FAILS),
-        (halting(0, "depth", at_ceiling=0.51), INCONCLUSIVE),
-        (halting(0, "depth", correct=0.94), INCONCLUSIVE),
+        (halting(0, "depth", at_ceiling=1.0), HOLDS),
+        (halting(0, "depth").assign(at_ceiling=0.51), INCONCLUSIVE),
         (halting(0, "depth", seeds=1), INCONCLUSIVE),
     ],
 )
@@ -117,8 +122,10 @@ def test_c1_is_judged_row_by_row_and_seed_by_seed():
     verdict, ours = with_gap(lambda seed: 0.05)
     assert verdict == FAILS and "4 of 5 rows; does not hold on 1K/0/0" in ours
     assert "Corrected" not in ours
-    verdict, ours = with_gap(lambda seed: 0.03 + NOISE[seed])
+    verdict, ours = with_gap(lambda seed: 0.045 + NOISE[seed])
     assert verdict == FAILS and "15 comparisons, the verdict would be inconclusive" in ours
+    verdict, ours = with_gap(lambda seed: 0.015 + NOISE[seed] / 2)  # above 0, but mostly inside
+    assert verdict == INCONCLUSIVE and "13 seeds would settle it" in ours
 
 
 @pytest.mark.parametrize(
@@ -140,21 +147,19 @@ def test_c2_and_c3(failing, c2, c3):
     ("asked", "dummy", "verdict"),
     [(0.9, 0.9, HOLDS), (0.9, 0.2, FAILS), (0.6, 0.9, HOLDS), (0.3, 0.1, INCONCLUSIVE)],
 )
-def test_h1(asked, dummy, verdict):
+def test_the_released_rule_for_probes_and_swaps(asked, dummy, verdict):
     cases = pd.DataFrame({"case": ["asked", "dummy"], "accuracy": [asked, dummy]})
     rows = cases.merge(pd.Series(range(3), name="seed"), how="cross").assign(model="ponder")
     swaps = rows.replace("asked", "bare constant").assign(more_steps=0, right=rows.accuracy)
-    assert variables.h1(variables.h1_parts(rows.assign(position=2), swaps))[0] == verdict
-    disagreeing = variables.h1_parts(rows.assign(position=2), swaps.assign(right=0.9))
-    assert variables.h1(disagreeing)[0] == (HOLDS if verdict == HOLDS else INCONCLUSIVE)
+    assert claims.h1(claims.h1_parts(rows.assign(position=2), swaps))[0] == verdict
+    disagreeing = claims.h1_parts(rows.assign(position=2), swaps.assign(right=0.9))
+    assert claims.h1(disagreeing)[0] == (HOLDS if verdict == HOLDS else INCONCLUSIVE)
 
 
 def test_a_swap_that_cannot_find_the_bare_constant_refutes_nothing():
     cases = pd.DataFrame({"case": ["asked", "bare constant", "dummy"], "right": [1, 0.04, 0.01]})
     rows = cases.merge(pd.Series(range(3), name="seed"), how="cross").assign(model="ponder")
-    parts = variables.h1_parts(
-        rows.assign(position=2, accuracy=rows.right), rows.assign(more_steps=0)
-    )
+    parts = claims.h1_parts(rows.assign(position=2, accuracy=rows.right), rows.assign(more_steps=0))
     assert parts.verdict.tolist() == [FAILS, INCONCLUSIVE]
 
 
@@ -208,3 +213,77 @@ def test_a_rule_is_found_behind_slips_in_the_addition():
     errors = shortcuts.behind_errors(scored.assign(correct=False, depth=2, n_equations=3)).loc[0]
     assert errors[["rule", "exactly", "within 10"]].tolist() == ["constant + another", 0, 1]
     assert errors["by chance"] < 0.3
+
+
+@pytest.mark.parametrize(
+    ("found", "verdict"),
+    [
+        ([HOLDS, HOLDS], HOLDS),
+        ([HOLDS, FAILS], PARTLY),
+        ([HOLDS, UNTESTABLE], PARTLY),
+        ([FAILS, UNTESTABLE], FAILS),
+        ([FAILS, INCONCLUSIVE], INCONCLUSIVE),
+        ([UNTESTABLE], INCONCLUSIVE),
+    ],
+)
+def test_a_claim_with_several_cases(found, verdict):
+    assert claims.over_cases(found) == verdict
+
+
+@pytest.mark.parametrize(
+    ("failed", "verdict"), [([], INCONCLUSIVE), ([4], HOLDS), (range(5), INCONCLUSIVE)]
+)
+def test_a_run_that_did_not_learn_is_left_out_and_counted(failed, verdict, monkeypatch):
+    table = halting(0.5, "size").assign(model="ponder", learnt=lambda x: ~x.seed.isin(failed))
+    table.loc[table.seed == 4, "steps"] = -2 * table.n_equations
+    case = Case("C4", "", "", lambda x: claims.halting_slope(x, "n_equations"), lambda _: table)
+    monkeypatch.setattr(verdicts, "CASES", [case])
+    (row,) = verdicts.cases(Lab()).itertuples()
+    assert (row.seeds, row.left_out, row.verdict) == (5, len(failed), verdict)
+
+
+def test_an_answer_settles_at_its_last_change():
+    answers = np.array([[7, 7, 7, 7], [1, 7, 7, 7], [7, 1, 7, 7], [7, 7, 7, 1]])
+    assert halts.settled_steps(answers).tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(("link", "verdict"), [(0.5, HOLDS), (0, FAILS)])
+def test_c6_is_the_chain_less_a_branch_of_equal_length(link, verdict):
+    table = pd.DataFrame(matched.variants()).merge(pd.Series(range(5), name="seed"), how="cross")
+    per_dummy = 1 + (table.kind == "chain") * (link + table.seed.map(NOISE.__getitem__))
+    found = matched.judge(table.assign(expected_steps=per_dummy * table.dummies))
+    assert (found.effect.mean, found.verdict) == (pytest.approx(link), verdict)
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict"),
+    [
+        ({}, HOLDS),
+        ({"never asked": 0.5}, FAILS),
+        ({"fresh start": 0.9}, FAILS),
+        ({"donor's states, donor's value": 0.0}, FAILS),
+        ({"never asked": 0.0, "constant": 0.5}, UNTESTABLE),
+        ({"never asked": 0.5, "asked before": 0.5}, UNTESTABLE),
+    ],
+)
+def test_h1(changes, verdict):
+    shares = dict.fromkeys(["never asked", "asked before", "donor's states, donor's value"], 0.9)
+    shares |= {"fresh start": 0.1, "own states, donor's value": 0.0, "constant": 1.0} | changes
+    rows = [(1, "never asked", shares.pop("constant")), *((8, *x) for x in shares.items())]
+    table = pd.DataFrame(rows, columns=["depth", "case", "share"])
+    table = table.merge(pd.Series(range(3), name="seed"), how="cross")
+    assert variables.judge(table).verdict == verdict
+
+
+@pytest.mark.parametrize(("loop", "verdict"), [(0.8, HOLDS), (0.89, FAILS)])
+def test_h3_needs_a_lead_over_the_best_baseline_beyond_the_trained_depths(loop, verdict):
+    scores = {"Ponder": 0.9, "Loop": loop, "Vanilla": 0.1}
+    rows = [
+        (seed, depth, name, x if depth > 4 else name == "Ponder")
+        for seed in range(3)
+        for depth in (4, 8)
+        for name, x in scores.items()
+    ]
+    table = pd.DataFrame(rows, columns=["seed", "depth", "name", "accuracy"])
+    found = aim.deep_lead(table.astype({"accuracy": float}))
+    assert found.verdict == verdict and "Loop" in found.note

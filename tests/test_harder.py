@@ -15,7 +15,8 @@ import paperlib
 from helpers import tensors, tiny
 from paperlib import parse, tasks, tokens
 from paperlib.config import LAPTOP, MODULAR_VOCABULARY, SMOKE
-from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE
+from paperlib.report import claims
+from paperlib.report.claims import FAILS, HOLDS
 from paperlib.studies import attempts, harder, playground
 from paperlib.studies.catalogue import SHIPPED
 from paperlib.studies.curriculum import ATTEMPTS, CHOSEN, SEARCH
@@ -183,12 +184,12 @@ def test_loop_is_stopped_at_ponders_mean_rounded_up():
         (made_up(extra=0), [FAILS] * 2 + [HOLDS] * 3, FAILS),
         (made_up(slope=0), [HOLDS] * 2 + [FAILS] + [HOLDS] * 2, FAILS),
         (made_up(slope=2), [HOLDS] * 3 + [FAILS, HOLDS], FAILS),
-        (made_up(accuracy=0.9), [INCONCLUSIVE] * 3 + [HOLDS] * 2, INCONCLUSIVE),
+        (made_up(accuracy=0.9), [HOLDS] * 5, HOLDS),
     ],
 )
-def test_h2(table, parts, verdict):
+def test_the_released_rule_for_h2(table, parts, verdict):
     found = harder.parts(table, table.assign(modulus=23))
-    assert (found.verdict.tolist(), harder.h2(found)[0]) == (parts, verdict)
+    assert (found.verdict.tolist(), claims.h2(found)[0]) == (parts, verdict)
 
 
 def test_the_best_attempt_at_the_unseen_depth_is_chosen():

@@ -15,10 +15,10 @@ import paperlib
 from helpers import ROOT
 from paperlib import evaluation, parse, tasks
 from paperlib.commands import notebooks, publish
-from paperlib.config import BETA_SEARCH, LAPTOP, PAPER, PLAIN, TABLE1
+from paperlib.config import BETA_SEARCH, LAPTOP, PAPER, PLAIN, TABLE1, VERDICT_SEED
 from paperlib.lab import Lab
 from paperlib.report import analysis
-from paperlib.studies import attempts, curriculum, exits, plain
+from paperlib.studies import attempts, curriculum, exits, plain, verdicts
 from paperlib.studies.catalogue import SHIPPED
 from paperlib.studies.ladder import is_full_size
 from paperlib.workspace import store
@@ -135,3 +135,9 @@ def test_notebooks_are_committed_executed_and_clean(name):
     assert code[0]["metadata"] == {"tags": ["parameters"]}
     assert max(len(cell["source"]) for cell in code[:2]) <= 16  # the answer is on the first screen
     assert publish.cleaned(path) == text and "jupyter.widget" not in text
+
+
+def test_verdicts_rest_on_their_own_seeds_and_the_earlier_ones_stand_apart():
+    for case in verdicts.CASES:
+        for source, is_new in ((case.table, True), (case.earlier, False)):
+            assert source is None or set(source(Lab()).seed >= VERDICT_SEED) == {is_new}, case.name

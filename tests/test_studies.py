@@ -10,16 +10,27 @@ from hypothesis import strategies as st
 
 import paperlib
 from helpers import DATA, tiny
-from paperlib import parse, tasks, tokens
+from paperlib import evaluation, parse, tasks, tokens
 from paperlib.config import LAPTOP, SMOKE
 from paperlib.files import BadFile
 from paperlib.lab import Lab
-from paperlib.studies import budget, kinds, matched, playground, probe, swap, verdicts
+from paperlib.studies import (
+    budget,
+    halts,
+    kinds,
+    matched,
+    playground,
+    probe,
+    swap,
+    variables,
+    verdicts,
+)
 from paperlib.studies.catalogue import SHIPPED
 from paperlib.studies.controls import CONTROLS
 from paperlib.studies.tables import Study
 from paperlib.tasks import mixed
 from paperlib.tasks.mixed import GENERAL_DATA
+from paperlib.workspace import trained
 from paperlib.workspace.store import Run
 
 
@@ -223,6 +234,49 @@ def test_a_study_is_measured_once_and_a_cut_table_is_refused(tmp_path, monkeypat
 def test_studies_are_published_on_three_seeds():
     assert Lab().for_studies().seeds == (0, 1, 2)
     assert Lab().for_studies("budget").seeds == (0, 1, 2, 3, 4)
-    assert verdicts.stored(Lab(seeds="3-4")) == {}
+    assert Lab(seeds="3-4").for_studies("interrupted").seeds == (10, 11, 12, 13, 14)
+    assert Lab("smoke", seeds=3).for_studies("interrupted").seeds == (3,)
     with pytest.raises(ValueError, match="published for seeds"):
         Lab(seeds=4).for_studies()
+
+
+@pytest.mark.parametrize("text", ["c=5, a=3, d=c*2, b=a*4, b=? mod 7", "b=a+7, a=104, b=?"])
+def test_a_donor_differs_in_one_number_and_in_its_answer(text):
+    problem = parse(text)
+    config = replace(GENERAL_DATA, modulus=problem.modulus)
+    for seed in range(20):
+        other = variables.donor(problem, random.Random(seed), config)
+        assert len(set(other.equations) - set(problem.equations)) == 1
+        assert other.answer != problem.answer and len(str(other)) == len(str(problem))
+
+
+def test_an_interruption_keeps_nothing_of_the_questions_position():
+    model = paperlib.load("ponder-modular")
+    source = variables.source_of(model, [parse("a=3, b=a*4, c=b+1, c=? mod 7")])
+    with torch.no_grad():
+        state = model.encode(model.embed(source), 6)[-1]
+        noise, usual = 10 * torch.randn(state.shape[2]), variables.resumed(model, source, state)[1]
+        for position, is_kept in ((0, False), (2, True)):
+            changed = state.index_add(1, torch.tensor(position), noise[None, None])
+            assert torch.equal(variables.resumed(model, source, changed)[1], usual) != is_kept
+
+
+def test_the_mass_and_the_halting_steps_agree_with_the_runs_own_scores():
+    run = trained.shipped("ponder")
+    table = halts.measure(run, 20).assign(model="ponder", seed=0)
+    problems = tasks.fresh_problems(replace(run.config.data, fresh=20), run.config.seed)
+    scored = evaluation.score(run.model(), problems).groupby(["depth", "n_equations"])
+    ours = halts.means(table).set_index(["depth", "n_equations"])[["steps", "expected_steps"]]
+    assert len(ours) == 5
+    pd.testing.assert_frame_equal(
+        ours, scored[list(ours)].mean().astype(float).loc[ours.index], atol=1e-3
+    )
+
+
+def test_the_second_recipe_starts_on_second_chains_from_the_same_parent():
+    *_, parent, first, last = kinds.MENDED.config(LAPTOP, 0).lineage()
+    stored = kinds.GENERAL.config(LAPTOP, 0)
+    assert (parent, last.data, last.model) == (stored.parent, stored.data, stored.model)
+    problems = mixed.make_mixed(replace(first.data, setting=(0, 200))).train
+    full = [problem for problem in problems if problem.n_equations == 4]
+    assert full and all(sum(not e.inputs for e in p.equations) == 2 for p in full)

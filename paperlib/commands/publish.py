@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 import shutil
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 import nbformat
 
 from paperlib import files
 from paperlib.commands import gpu_results, notebooks
-from paperlib.config import BETA_SEARCH, RunConfig
+from paperlib.config import BETA_SEARCH, TUNING_SEED, VERDICT_SEED, RunConfig
 from paperlib.experiments import PAPER_CELLS
 from paperlib.lab import Lab
 from paperlib.studies import ladder
@@ -20,12 +21,14 @@ from paperlib.workspace import locations, store
 
 
 def published_configs() -> list[RunConfig]:
-    """Every cell on its published seeds, the searches, and the runs that they start from."""
+    """Every cell on its published seeds, the searches, and the runs that they start from. To keep
+    the repository small, a verdict's own seeds have only their last runs."""
     paper = [config for cells in PAPER_CELLS for config in Lab().configs(cells)]
     studies = [c for cells in STUDY_CELLS for c in Lab().for_studies(cells).configs(cells)]
     ends = [*paper, *studies, *BETA_SEARCH, *ALSO_PUBLISHED]
     ends += [run.config for run in ladder.full_size_runs()]
-    return list(dict.fromkeys(config for end in ends for config in end.lineage()))
+    kept = ([end] if VERDICT_SEED <= end.seed < TUNING_SEED else end.lineage() for end in ends)
+    return list(dict.fromkeys(chain(*kept)))
 
 
 def shipped_runs(results: Path) -> list[store.Run]:

@@ -53,7 +53,7 @@ def deep_lead(table: pd.DataFrame) -> Outcome:
 _PONDER, _PAIR = (replace(harder.DEEPER, cells=cells) for cells in harder.SEEDS)
 STUDIES = [depth.THREE, _PONDER, _PAIR]
 _LEVEL, _LEAD = "steps per level of depth", "accuracy over the best baseline"
-CASES = [
+JUDGED = [
     Case("H2", "`ponder-deep`", _LEVEL, deep_steps, depth.THREE.stored, depth.STUDY.stored),
     Case("H2", "`ponder-modular`", _LEVEL, modular_steps, _PONDER.stored, harder.DEEPER.stored),
     Case("H2", "`ponder-digits`", "steps for × over +", digit_steps, None, products.STUDY.stored),

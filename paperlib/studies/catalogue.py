@@ -1,8 +1,8 @@
 """What the modules of this folder declare, gathered for the commands and for `Lab`.
 
 A study may declare its `NOTEBOOK`; its `CELLS`, which are lists of runs by name; the `SEEDS` of any
-that are not published on the usual ones; `ALSO_PUBLISHED`, more configs to publish; and the `CASES`
-in which it judges a claim.
+that are not published on the usual ones; `ALSO_PUBLISHED`, more configs to publish; and the cases
+in which a claim is `JUDGED`.
 """
 
 from __future__ import annotations

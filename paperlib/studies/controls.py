@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from paperlib.config import FIGURES, TABLE1
 from paperlib.experiments import Cell
 from paperlib.lab import Lab
-from paperlib.report import analysis, claims, effects, plots
+from paperlib.report import analysis, claims, plots
 from paperlib.report.claims import LEARNT
 from paperlib.studies.superseded import ROW3_CONTROLS
 from paperlib.workspace.store import Run
@@ -64,11 +64,11 @@ def outcome(runs: Sequence[Run], depth: int) -> pd.DataFrame:
 
 def halting_summary(scored: pd.DataFrame) -> pd.DataFrame:
     """For each control and figure: the slope, its claim's verdict, and the worst seed's groups."""
-    rows, judges = [], {"Figure 3": claims.c4, "Figure 4": claims.c5}
+    rows = []
     for (title, (x, query)), control in product(VIEWS.items(), scored.control.unique()):
         shown = scored[scored.control == control].query(query)
         groups = analysis.by_group(shown, within=["seed"])
-        slope, verdict = effects.interval(effects.slopes(shown, x)), judges[title](shown)[0]
+        slope, verdict, _ = claims.halting_slope(shown, x)
         worst = f"{groups.accuracy.min():.3f}", f"{groups.at_ceiling.max():.0%}"
         rows.append((title, control, f"{slope}", verdict, *worst))
     columns = ["figure", "control", "slope", "verdict", "lowest accuracy", "most at the ceiling"]

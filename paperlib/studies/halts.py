@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import torch
+from matplotlib.figure import Figure
 
 from paperlib import evaluation, halting, tasks
 from paperlib.config import BETAS, FIGURES, PUBLISHED_SEEDS
 from paperlib.experiments import PAPER_CELLS, Cell
 from paperlib.lab import Lab
-from paperlib.report import analysis, claims, effects
+from paperlib.report import analysis, claims, effects, plots
 from paperlib.report.analysis import GROUP
 from paperlib.report.claims import SHOWN, UNITS
 from paperlib.studies.tables import Case, Study
@@ -127,6 +129,24 @@ def settling(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows).T.drop(("Loop", "expected"))
 
 
+def draw(table: pd.DataFrame) -> Figure:
+    """From `compared`: Figures 3 and 4 as mean steps, a column for each loss and one for Loop."""
+    models = table.groupby("name", sort=False)
+    figure, axes = plots.panels(len(models), 12, 5.2, rows=2)
+    for ax, (x, (name, runs)) in zip(axes, product(SHOWN, models), strict=True):
+        rows = runs.query(SHOWN[x]).sort_values(x)
+        plots.seed_lines(ax, rows, x, "settled_step", c=plots.GREY, ls="--", label="settled")
+        if name != "Loop":
+            colour = plots.COLOURS["ponder"]
+            plots.seed_lines(ax, rows, x, "expected_steps", c=colour, label="expected")
+        ax.set(xlabel=plots.AXES[x], xticks=rows[x].unique())
+        ax.set_title(name, fontsize=10)
+    for ax, figure_name in zip(axes[:: len(models)], ("Figure 3", "Figure 4"), strict=True):
+        ax.set_ylabel(f"Mean step, as in {figure_name}")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    return figure
+
+
 def _scored(lab: Lab) -> pd.DataFrame:
     runs = lab.runs("figures")
     learnt = {run.config.seed: analysis.has_learnt(run) for run in runs}
@@ -134,6 +154,8 @@ def _scored(lab: Lab) -> pd.DataFrame:
 
 
 def _measured(cells: str, lab: Lab) -> pd.DataFrame | None:
+    if cells == "halts":  # the paper's own runs, which are trained and measured if need be
+        STUDIES[cells].table(lab)
     if (table := STUDIES[cells].stored(lab)) is None:
         return None
     return means(table).merge(table[["seed", "learnt"]].drop_duplicates())
@@ -145,7 +167,7 @@ def _case(claim: str, x: str, name: str, cells: str = "halts") -> Case:
     return Case(claim, name, f"steps per {UNITS[x]}", judge, partial(_measured, cells), earlier)
 
 
-CASES = [
+JUDGED = [
     _case("C4", "n_equations", _PRESETS),
     *(_case("C4", "n_equations", name, cells) for cells, (name, _) in PRIORS.items()),
     _case("C5", "depth", _PRESETS),

@@ -160,4 +160,4 @@ def finding(lab: Lab) -> str:
 
 NOTEBOOK = "09_length"
 CELLS, SEEDS = {"mended": [MENDED]}, {"mended": range(10, 17)}
-CASES = [Case("C6", "`ponder-general`", "steps per link", judge, ON_MENDED.stored, STUDY.stored)]
+JUDGED = [Case("C6", "`ponder-general`", "steps per link", judge, ON_MENDED.stored, STUDY.stored)]

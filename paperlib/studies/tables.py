@@ -68,9 +68,11 @@ class Study:
     def stored(self, lab: Lab) -> pd.DataFrame | None:
         """`table` on the seeds that need no work, if any, and whether each run `learnt`."""
         lab = lab.for_studies(self.cells)
-        runs = lab.on_seeds(sorted(self.stored_seeds(lab))).runs(self.cells)
-        tables = [self.of_runs(lab, [run]).assign(learnt=analysis.has_learnt(run)) for run in runs]
-        return pd.concat(tables, ignore_index=True) if tables else None
+        if not (seeds := sorted(self.stored_seeds(lab))):
+            return None
+        runs = lab.on_seeds(seeds).runs(self.cells)
+        tables = (self.of_runs(lab, [run]).assign(learnt=analysis.has_learnt(run)) for run in runs)
+        return pd.concat(tables, ignore_index=True)
 
 
 Source = Callable[[Lab], pd.DataFrame | None]  # rows with `model`, `seed` and `learnt`

@@ -145,7 +145,7 @@ def _rows_of(model: str, lab: Lab) -> pd.DataFrame | None:
     return None if (table := STUDY.stored(lab)) is None else table[table.model == model]
 
 
-CASES = [
+JUDGED = [
     Case("H1", f"`{model}`", "accuracy over a fresh start", judge, partial(_rows_of, model))
     for model in ("ponder-modular", "ponder")
 ]

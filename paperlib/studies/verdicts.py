@@ -15,7 +15,7 @@ from paperlib.studies import aim, catalogue, matched, plain, variables
 from paperlib.studies.tables import Case, Source
 
 CASES: list[Case] = sorted(
-    (case for study in catalogue.having("CASES") for case in study.CASES), key=lambda c: c.claim
+    (case for study in catalogue.having("JUDGED") for case in study.JUDGED), key=lambda c: c.claim
 )
 
 # For the front page: each claim in a few words, and the notebook to read.

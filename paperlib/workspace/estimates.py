@@ -37,7 +37,7 @@ def typical_steps(config: RunConfig) -> float:
     if config.data.modulus:
         steps = min(steps, 1200 if config.model.kind == "vanilla" else 400)
     elif not (runs_to_cap(config) or config.data.draws):
-        usual = 350 if not setting or not any(setting[1:]) else 1700 if setting[2] else 750
+        usual = 350 if not setting or not any(setting[1:]) else 1700 if any(setting[2:]) else 750
         steps = min(steps, usual)
     return steps + max(recipe.min_decay, recipe.decay_share * steps)
 
