@@ -56,8 +56,12 @@ class Lab:
         self.results = (self.out if self.trains and self.out else locations.published()) / "results"
         available = (0,) if self.trains else config.PUBLISHED_SEEDS
         self.seeds = available if seeds is None else config.as_seeds(seeds)
-        if not self.trains and not set(self.seeds) <= set(available):
-            raise ValueError(f"seeds {seeds!r} are not all published; those are {list(available)}")
+        self.chose_seeds = seeds is not None
+        if not self.trains and not set(self.seeds) <= {*available, *config.VERDICT_SEEDS}:
+            raise ValueError(
+                f"seeds {seeds!r} are not all published; those are {list(available)}, and "
+                f"{min(config.VERDICT_SEEDS)}–{max(config.VERDICT_SEEDS)} for some studies"
+            )
         variants.varied(self.preset.run("ponder", config.FIGURES), self.overrides)
 
     @classmethod
@@ -83,7 +87,10 @@ class Lab:
     @property
     def caption(self) -> str:
         """Where numbers come from; it goes in the corner of every figure."""
-        text = f"{self.preset.name} preset, {self.seed_count}"
+        return self.caption_for(self.seed_count)
+
+    def caption_for(self, seeds: str) -> str:
+        text = f"{self.preset.name} preset, {seeds}"
         if self.overrides:
             text += f", with {variants.label(self.overrides)}"
         return text if self.preset.learns else f"{text}: a code check that learns nothing"
@@ -104,7 +111,7 @@ class Lab:
         if cells in _catalogue().ON_EVERY_SEED:
             return self
         published = _catalogue().SEEDS.get(cells, config.STUDY_SEEDS)
-        if not self.trains and min(published) >= config.VERDICT_SEED:  # a verdict needs them all
+        if not self.trains and min(published) in config.VERDICT_SEEDS:  # a verdict needs them all
             return self.on_seeds(published)
         if not (seeds := [s for s in self.seeds if self.trains or s in published]):
             raise ValueError(f"these studies are published for seeds {list(published)} only")

@@ -38,11 +38,12 @@ NAMES = {
     },
     "workspace.store": {"workspace.trained": "load"},
     "report.claims": {
-        "studies.matched": "c6",
         "studies.superseded": (
-            "MUST_SUCCEED SHARE_MARGIN h1 h1_parts h1_verdicts h2 h2_lead h2_steps"
+            "MUST_SUCCEED SHARE_MARGIN c6 h1 h1_parts h1_verdicts h2 h2_lead h2_steps "
+            "halting_verdict"
         ),
     },
+    "studies.verdicts": {"studies.superseded": "JUDGES c6=judge_c6 h1=judge_h1 h2=judge_h2 stored"},
     "studies.harder": {"studies.superseded": "parts"},
     "commands.notebooks": {"studies.catalogue": "STUDY_NOTEBOOKS"},
 }

@@ -63,7 +63,8 @@ def test_c4(fresh, verdict):
         (halting(0.3, "depth"), FAILS),
         (halting(-0.5, "depth", at_ceiling=0.9), FAILS),
         (halting(0, "depth", at_ceiling=1.0), HOLDS),
-        (halting(0, "depth").assign(at_ceiling=0.51), INCONCLUSIVE),
+        (halting(0.5, "depth").assign(at_ceiling=0.51), INCONCLUSIVE),
+        (halting(0, "depth").assign(learnt=False), INCONCLUSIVE),
         (halting(0, "depth", seeds=1), INCONCLUSIVE),
     ],
 )

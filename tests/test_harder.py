@@ -16,7 +16,7 @@ from helpers import tensors, tiny
 from paperlib import parse, tasks, tokens
 from paperlib.config import LAPTOP, MODULAR_VOCABULARY, SMOKE
 from paperlib.report import claims
-from paperlib.report.claims import FAILS, HOLDS
+from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE
 from paperlib.studies import attempts, harder, playground
 from paperlib.studies.catalogue import SHIPPED
 from paperlib.studies.curriculum import ATTEMPTS, CHOSEN, SEARCH
@@ -184,7 +184,7 @@ def test_loop_is_stopped_at_ponders_mean_rounded_up():
         (made_up(extra=0), [FAILS] * 2 + [HOLDS] * 3, FAILS),
         (made_up(slope=0), [HOLDS] * 2 + [FAILS] + [HOLDS] * 2, FAILS),
         (made_up(slope=2), [HOLDS] * 3 + [FAILS, HOLDS], FAILS),
-        (made_up(accuracy=0.9), [HOLDS] * 5, HOLDS),
+        (made_up(accuracy=0.9), [INCONCLUSIVE] * 3 + [HOLDS] * 2, INCONCLUSIVE),
     ],
 )
 def test_the_released_rule_for_h2(table, parts, verdict):

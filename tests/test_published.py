@@ -15,10 +15,10 @@ import paperlib
 from helpers import ROOT
 from paperlib import evaluation, parse, tasks
 from paperlib.commands import notebooks, publish
-from paperlib.config import BETA_SEARCH, LAPTOP, PAPER, PLAIN, TABLE1, VERDICT_SEED
+from paperlib.config import BETA_SEARCH, LAPTOP, PAPER, PLAIN, TABLE1, VERDICT_SEEDS
 from paperlib.lab import Lab
 from paperlib.report import analysis
-from paperlib.studies import attempts, curriculum, exits, plain, verdicts
+from paperlib.studies import attempts, curriculum, exits, halts, plain, verdicts
 from paperlib.studies.catalogue import SHIPPED
 from paperlib.studies.ladder import is_full_size
 from paperlib.workspace import store
@@ -140,4 +140,14 @@ def test_notebooks_are_committed_executed_and_clean(name):
 def test_verdicts_rest_on_their_own_seeds_and_the_earlier_ones_stand_apart():
     for case in verdicts.CASES:
         for source, is_new in ((case.table, True), (case.earlier, False)):
-            assert source is None or set(source(Lab()).seed >= VERDICT_SEED) == {is_new}, case.name
+            assert source is None or set(source(Lab()).seed.isin(VERDICT_SEEDS)) == {is_new}, (
+                case.name
+            )
+
+
+def test_the_figures_are_on_the_verdicts_seeds_unless_others_are_asked_for():
+    assert halts.for_figures(Lab()).seeds == VERDICT_SEEDS
+    for seeds, has_mass in (("0-4", False), ("10-11", True)):
+        table = halts.histogram(lab := halts.for_figures(Lab(seeds=seeds)), "depth")
+        assert tuple(table.seed.unique()) == lab.seeds == Lab(seeds=seeds).seeds
+        assert ("mass" in table) == has_mass

@@ -234,6 +234,7 @@ def test_a_study_is_measured_once_and_a_cut_table_is_refused(tmp_path, monkeypat
 def test_studies_are_published_on_three_seeds():
     assert Lab().for_studies().seeds == (0, 1, 2)
     assert Lab().for_studies("budget").seeds == (0, 1, 2, 3, 4)
+    assert verdicts.stored(Lab(seeds="3-4")) == {}
     assert Lab(seeds="3-4").for_studies("interrupted").seeds == (10, 11, 12, 13, 14)
     assert Lab("smoke", seeds=3).for_studies("interrupted").seeds == (3,)
     with pytest.raises(ValueError, match="published for seeds"):
@@ -280,3 +281,15 @@ def test_the_second_recipe_starts_on_second_chains_from_the_same_parent():
     problems = mixed.make_mixed(replace(first.data, setting=(0, 200))).train
     full = [problem for problem in problems if problem.n_equations == 4]
     assert full and all(sum(not e.inputs for e in p.equations) == 2 for p in full)
+
+
+def test_overrides_that_a_studys_task_cannot_use_leave_it_unjudged(tmp_path):
+    assert verdicts.cases(Lab("smoke", out=tmp_path, overrides="max_constant=9"), "H1", "H3").empty
+    with pytest.raises(ValueError, match="unknown kind of dummy 'chains'"):
+        tasks.check(replace(GENERAL_DATA, dummies="chains"))
+
+
+@pytest.mark.parametrize("preset", ["laptop", "plain"])
+def test_the_priors_are_the_papers_three_and_the_authors(preset):
+    names = {halts.name_of(cells, Lab(preset)) for cells in ("halts", *halts.PRIORS)}
+    assert names == {"β = 0.1", "β = 0.01", "β = 0.001", "the authors' regulariser"}

@@ -12,7 +12,7 @@ import nbformat
 
 from paperlib import files
 from paperlib.commands import gpu_results, notebooks
-from paperlib.config import BETA_SEARCH, TUNING_SEED, VERDICT_SEED, RunConfig
+from paperlib.config import BETA_SEARCH, VERDICT_SEEDS, RunConfig
 from paperlib.experiments import PAPER_CELLS
 from paperlib.lab import Lab
 from paperlib.studies import ladder
@@ -27,7 +27,7 @@ def published_configs() -> list[RunConfig]:
     studies = [c for cells in STUDY_CELLS for c in Lab().for_studies(cells).configs(cells)]
     ends = [*paper, *studies, *BETA_SEARCH, *ALSO_PUBLISHED]
     ends += [run.config for run in ladder.full_size_runs()]
-    kept = ([end] if VERDICT_SEED <= end.seed < TUNING_SEED else end.lineage() for end in ends)
+    kept = ([end] if end.seed in VERDICT_SEEDS else end.lineage() for end in ends)
     return list(dict.fromkeys(chain(*kept)))
 
 

@@ -51,7 +51,7 @@ def reproduce(lab: Lab, only: Sequence[str] | None = None, dry_run: bool = False
     lab.obtain(configs)
     parameters = {
         "preset": lab.name,
-        "seeds": list(lab.seeds),
+        "seeds": list(lab.seeds) if lab.chose_seeds else None,
         "out": str(out),
         "device": lab.device,
         "workers": lab.workers,

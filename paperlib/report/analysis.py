@@ -53,7 +53,8 @@ def predictions(runs: Sequence[Run], split: str) -> pd.DataFrame:
     tables = []
     for run in runs:
         rows = run.predictions[run.predictions.split == split]
-        tables.append(rows.assign(at_ceiling=rows.steps == run.config.model.steps, **labels(run)))
+        at_ceiling = rows.steps == run.config.model.steps
+        tables.append(rows.assign(at_ceiling=at_ceiling, **labels(run), learnt=has_learnt(run)))
     return pd.concat(tables, ignore_index=True)
 
 

@@ -17,6 +17,7 @@ from paperlib.report.effects import Interval
 
 HOLDS, FAILS, INCONCLUSIVE, NOT_RUN = "holds", "does not hold", "inconclusive", "not run"
 PARTLY, UNTESTABLE = "holds in part", "cannot be tested"
+NONE_LEARNT = " No Ponder learnt its task."
 
 ACCURACY_MARGIN = 0.02  # "no difference" needs an interval inside ± this ...
 STEP_MARGIN = 0.25  # ... or this many steps for each added level, dummy or link
@@ -141,15 +142,9 @@ def learnt_by_all(accuracies: pd.Series) -> bool | None:
     return bool(passed.all()) if len(passed) >= MIN_RUNS and passed.nunique() == 1 else None
 
 
-def halting_verdict(slope: Interval, groups: pd.DataFrame, claim_is_rise: bool) -> Judged:
-    """The verdict on `slope`, and a sentence if the ceiling matters.
-
-    `groups` has each group's share at the ceiling.
-    """
-    verdict = (rises if claim_is_rise else no_difference)(slope, STEP_MARGIN)
-    if slope.within(STEP_MARGIN) and (most := groups.at_ceiling.max()) > CEILING:
-        return verdict if claim_is_rise else INCONCLUSIVE, f" {most:.0%} of a group runs to N."
-    return verdict, ""
+def learners(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the runs that learnt their task or, if none did, all of them."""
+    return table[table.learnt] if "learnt" in table and table.learnt.any() else table
 
 
 def model_gaps(test: pd.DataFrame, comparisons: int = 1) -> pd.DataFrame:
@@ -233,12 +228,16 @@ def describe_halting(scored: pd.DataFrame, by: str, n_steps: int) -> str:
 
 def halting_slope(fresh: pd.DataFrame, x: str) -> Outcome:
     """C4 if `x` is "n_equations", and C5 if it is "depth"."""
-    scored, is_rise = fresh.query(SHOWN[x]), x == "n_equations"
+    scored, is_rise = learners(fresh).query(SHOWN[x]), x == "n_equations"
     each = effects.slopes(scored, x, "expected_steps" if "expected_steps" in scored else "steps")
-    found = outcome(each, rises if is_rise else no_difference, STEP_MARGIN)
-    groups = scored.groupby(["seed", x])[["at_ceiling"]].mean().groupby(x).mean()
-    verdict, why = halting_verdict(found.effect, groups, is_rise)
-    return Outcome(found.effect, verdict, why + found.note)
+    effect, verdict, note = outcome(each, rises if is_rise else no_difference, STEP_MARGIN)
+    if "learnt" in scored and not scored.learnt.any():
+        return Outcome(effect, INCONCLUSIVE, NONE_LEARNT)
+    if (most := scored.groupby(["seed", x]).at_ceiling.mean().groupby(x).mean().max()) > CEILING:
+        return Outcome(
+            effect, verdict if is_rise else INCONCLUSIVE, f" {most:.0%} on step N.{note}"
+        )
+    return Outcome(effect, verdict, note)
 
 
 def c4(fresh: pd.DataFrame) -> Judged:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
+from paperlib.lab import Lab
 from paperlib.report import claims, effects
 from paperlib.report.claims import ACCURACY_MARGIN, STEP_MARGIN, Outcome
 from paperlib.studies import depth, harder, products
 from paperlib.studies.curriculum import TRAINED_DEPTH
-from paperlib.studies.tables import Case
+from paperlib.studies.tables import Case, Source, Study
 
 
 def _per_level(ponder: pd.DataFrame, y: str) -> Outcome:
@@ -18,12 +20,11 @@ def _per_level(ponder: pd.DataFrame, y: str) -> Outcome:
 
 
 def modular_steps(table: pd.DataFrame) -> Outcome:
-    rows = table[(table.kind == "ponder") & (table.operator == harder.MIXED)]
-    return _per_level(rows, "expected_steps")
+    return _per_level(table[table.operator == harder.MIXED], "expected_steps")
 
 
 def deep_steps(table: pd.DataFrame) -> Outcome:
-    return _per_level(table[table.name == "Ponder"], "steps")
+    return _per_level(table, "steps")
 
 
 def digit_steps(table: pd.DataFrame) -> Outcome:
@@ -42,7 +43,7 @@ def lead(scores: pd.DataFrame) -> Outcome:
 
 
 def modular_lead(table: pd.DataFrame) -> Outcome:
-    scores = harder.by_depth(table)
+    scores = harder.by_depth(table).query("name in ('Ponder', 'Loop, all steps')")
     return lead(scores[scores.depth > TRAINED_DEPTH])
 
 
@@ -50,13 +51,22 @@ def deep_lead(table: pd.DataFrame) -> Outcome:
     return lead(table[table.depth > depth.TRAINED])
 
 
+def _ponders(*studies: Study) -> list[Source]:
+    """Each study's stored rows, without its baselines."""
+
+    def rows(study: Study, lab: Lab) -> pd.DataFrame | None:
+        table = study.stored(lab)
+        return None if table is None else table[table.model.str.startswith("ponder")]
+
+    return [partial(rows, study) for study in studies]
+
+
 _PONDER, _PAIR = (replace(harder.DEEPER, cells=cells) for cells in harder.SEEDS)
-STUDIES = [depth.THREE, _PONDER, _PAIR]
 _LEVEL, _LEAD = "steps per level of depth", "accuracy over the best baseline"
 JUDGED = [
-    Case("H2", "`ponder-deep`", _LEVEL, deep_steps, depth.THREE.stored, depth.STUDY.stored),
-    Case("H2", "`ponder-modular`", _LEVEL, modular_steps, _PONDER.stored, harder.DEEPER.stored),
+    Case("H2", "`ponder-deep`", _LEVEL, deep_steps, *_ponders(depth.PAIR, depth.STUDY)),
+    Case("H2", "`ponder-modular`", _LEVEL, modular_steps, *_ponders(_PONDER, harder.DEEPER)),
     Case("H2", "`ponder-digits`", "steps for × over +", digit_steps, None, products.STUDY.stored),
-    Case("H3", "`ponder-deep`", _LEAD, deep_lead, depth.THREE.stored, depth.STUDY.stored),
+    Case("H3", "`ponder-deep`", _LEAD, deep_lead, depth.PAIR.stored, depth.STUDY.stored),
     Case("H3", "`ponder-modular`", _LEAD, modular_lead, _PAIR.stored, harder.DEEPER.stored),
 ]

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from torch import nn
 
 from paperlib import evaluation, halting, positions
-from paperlib.config import MODELS, Preset, RunConfig
+from paperlib.config import Preset, RunConfig
 from paperlib.experiments import Cell
 from paperlib.lab import Lab
 from paperlib.problems import parse
@@ -53,12 +53,18 @@ def without(piece: str, run: RunConfig, preset: Preset) -> RunConfig:
     return run
 
 
-VANILLA, LOOP, PONDER = (Cell(kind, None, then=TASKS["deep"].after) for kind in MODELS)
+def _without_noise(run: RunConfig, preset: Preset) -> RunConfig:
+    """Noise teaches a shared layer to be repeated. It only keeps Vanilla from learning depth 4."""
+    return without("noise in training", run, preset)
+
+
+PONDER, LOOP = (Cell(kind, None, then=TASKS["deep"].after) for kind in ("ponder", "loop"))
 NOTEBOOK = "16_deep"
-SEEDS = {"deep": (1, 2, 3), "pieces": (1,), "deep_three": range(10, 14)}  # seed 0 served for tuning
+SEEDS = {"deep": (1, 2, 3), "pieces": (1,), "deep_pair": range(10, 14), "deep_vanilla": (10,)}
 CELLS = {
     "deep": [PONDER, LOOP],
-    "deep_three": [PONDER, LOOP, VANILLA],
+    "deep_pair": [PONDER, LOOP],
+    "deep_vanilla": [Cell("vanilla", None, then=_without_noise)],
     "pieces": [Cell("ponder", None, then=partial(without, piece)) for piece in PIECES],
 }
 
@@ -106,7 +112,7 @@ def measure_piece(run: Run, count: int) -> pd.DataFrame:
 
 
 STUDY, PIECE = Study("deep", "deep", measure), Study("pieces", "pieces", measure_piece)
-THREE = Study("deep", "deep_three", measure)
+PAIR, VANILLA = (replace(STUDY, cells=cells) for cells in ("deep_pair", "deep_vanilla"))
 
 
 def repeated(model: nn.Module, link: str, depth: int) -> float:

@@ -12,7 +12,7 @@ import torch
 from matplotlib.figure import Figure
 
 from paperlib import evaluation, halting, tasks
-from paperlib.config import BETAS, FIGURES, PUBLISHED_SEEDS
+from paperlib.config import BETAS, FIGURES, VERDICT_SEEDS, Preset, RunConfig
 from paperlib.experiments import PAPER_CELLS, Cell
 from paperlib.lab import Lab
 from paperlib.report import analysis, claims, effects, plots
@@ -23,20 +23,30 @@ from paperlib.workspace import variants
 from paperlib.workspace.store import Run
 
 
-def _under(beta: float, regulariser: str = "kl") -> Cell:
+def _under(rank: int, regulariser: str, run: RunConfig, preset: Preset) -> RunConfig:
+    """With the preset's own β at rank 0, and the paper's others after it."""
+    beta = list(dict.fromkeys([*preset.betas, *BETAS]))[rank]
     loss = {"beta": beta, "regulariser": regulariser}
     loss |= {variants.PRETRAINING + name: value for name, value in loss.items()}
-    return Cell("ponder", FIGURES, then=variants.changing(fresh=0, **loss))
+    return variants.varied(run, loss | {"fresh": 0})
 
 
-_PRESETS = "β = {beta}"  # whichever the preset has
-PRIORS = {f"beta_{beta}": (f"β = {beta}", _under(beta)) for beta in BETAS[1:]}
-PRIORS["linear"] = "the authors' regulariser", _under(BETAS[0], "linear")
+PRIORS = {"second_beta": (1, "kl"), "third_beta": (2, "kl"), "linear": (0, "linear")}
 NOTEBOOK = "07_controls"
-CELLS = {name: [cell] for name, (_, cell) in PRIORS.items()}
+CELLS = {name: [Cell("ponder", FIGURES, then=partial(_under, *x))] for name, x in PRIORS.items()}
 CELLS["no_gate"] = [Cell("loop", FIGURES, then=variants.changing(fresh=0))]
-SEEDS = dict.fromkeys(CELLS, range(10, 13)) | {"halts": range(10, 22)}
+SEEDS = dict.fromkeys(PRIORS, VERDICT_SEEDS[:3]) | {"halts": VERDICT_SEEDS, "no_gate": (10,)}
 CELLS["halts"] = PAPER_CELLS["figures"]
+
+
+def name_of(cells: str, lab: Lab) -> str:
+    """Such as "β = 0.1"."""
+    configs = lab.configs(cells)
+    if configs[0].model.kind == "loop":
+        return "Loop"
+    if configs[0].recipe.regulariser == "linear":
+        return "the authors' regulariser"
+    return "β = " + " or ".join(dict.fromkeys(str(config.recipe.beta) for config in configs))
 
 
 def settled_steps(predictions: np.ndarray) -> np.ndarray:
@@ -80,14 +90,16 @@ STUDIES = {cells: Study("halts", cells, measure) for cells in CELLS}
 
 
 def for_figures(lab: Lab) -> Lab:
-    """The seeds that judge C4 and C5, unless some of the other published ones were asked for."""
-    return lab.for_studies("halts") if lab.seeds == PUBLISHED_SEEDS else lab
+    """By default, the published seeds that judge C4 and C5; always without any that failed."""
+    lab = lab if lab.chose_seeds else lab.for_studies("halts")
+    learnt = [run.config.seed for run in lab.runs("halts") if analysis.has_learnt(run)]
+    return lab.on_seeds(learnt or lab.seeds)
 
 
 def histogram(lab: Lab, x: str) -> pd.DataFrame:
     """The table of Figure 3 or 4. Published seeds under 10 have no weights, and so no `mass`."""
     runs = lab.runs("halts")
-    if lab.trains or lab.seeds == tuple(SEEDS["halts"]):
+    if lab.trains or set(lab.seeds) <= set(VERDICT_SEEDS):
         table = STUDIES["halts"].of_runs(lab, runs).drop(columns="model")
         table.insert(0, "seed", table.pop("seed"))
     else:
@@ -111,9 +123,9 @@ def means(table: pd.DataFrame) -> pd.DataFrame:
 
 def compared(lab: Lab) -> pd.DataFrame:
     """`means` under each loss, and for Loop."""
-    names = {"halts": _PRESETS.format(beta=" or ".join(map(str, lab.preset.betas)))}
-    names |= {cells: name for cells, (name, _) in PRIORS.items()} | {"no_gate": "Loop"}
-    tables = {name: means(STUDIES[cells].table(lab)) for cells, name in names.items()}
+    tables = {
+        name_of(c, lab): means(STUDIES[c].counted(lab)) for c in ("halts", *PRIORS, "no_gate")
+    }
     return pd.concat(tables, names=["name"]).reset_index("name").reset_index(drop=True)
 
 
@@ -148,9 +160,7 @@ def draw(table: pd.DataFrame) -> Figure:
 
 
 def _scored(lab: Lab) -> pd.DataFrame:
-    runs = lab.runs("figures")
-    learnt = {run.config.seed: analysis.has_learnt(run) for run in runs}
-    return analysis.predictions(runs, "fresh").assign(learnt=lambda rows: rows.seed.map(learnt))
+    return analysis.predictions(lab.runs("figures"), "fresh")
 
 
 def _measured(cells: str, lab: Lab) -> pd.DataFrame | None:
@@ -161,14 +171,11 @@ def _measured(cells: str, lab: Lab) -> pd.DataFrame | None:
     return means(table).merge(table[["seed", "learnt"]].drop_duplicates())
 
 
-def _case(claim: str, x: str, name: str, cells: str = "halts") -> Case:
-    judge = partial(claims.halting_slope, x=x)
+def _case(claim: str, x: str, cells: str) -> Case:
+    name, judge = partial(name_of, cells), partial(claims.halting_slope, x=x)
     earlier = _scored if cells == "halts" else None
     return Case(claim, name, f"steps per {UNITS[x]}", judge, partial(_measured, cells), earlier)
 
 
-JUDGED = [
-    _case("C4", "n_equations", _PRESETS),
-    *(_case("C4", "n_equations", name, cells) for cells, (name, _) in PRIORS.items()),
-    _case("C5", "depth", _PRESETS),
-]
+JUDGED = [_case("C4", "n_equations", cells) for cells in ("halts", *PRIORS)]
+JUDGED.append(_case("C5", "depth", "halts"))

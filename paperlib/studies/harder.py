@@ -143,14 +143,19 @@ def finding(lab: Lab) -> str:
     loop = (
         table[(table.kind == "loop") & (table.operator == MIXED)].groupby("steps").accuracy.mean()
     )
-    enough = min(loop.index[loop >= accuracy["Ponder"].mean() - AS_GOOD], default=TEST_STEPS)
+    enough = loop.index[loop >= accuracy["Ponder"].mean() - AS_GOOD]
+    saving = f"It never comes within {AS_GOOD} of Ponder's accuracy over all depths."
+    if len(enough):
+        saving = (
+            f"It needs {enough[0]:.0f} to come within {AS_GOOD} of Ponder's accuracy over all "
+            f"depths. Ponder averages {steps.mean():.1f}, which is "
+            f"{1 - steps.mean() / enough[0]:.0%} fewer."
+        )
     each = listed(f"{x:.3f}" for x in scores.get_group(("Ponder", 8)).accuracy)
     return (
         f"Trained on depths 1–4, Ponder scores {each} at depth 8, seed by seed. It halts after "
         f"{steps[1]:.1f} steps at depth 1, and {steps[8]:.1f} at depth 8. There, Loop scores "
-        f"{accuracy['Loop, all steps', 8]:.3f} with {TEST_STEPS} steps. Over all depths, it "
-        f"needs {enough:.0f} to come within {AS_GOOD} of Ponder's accuracy, and Ponder averages "
-        f"{steps.mean():.1f}, which is {1 - steps.mean() / enough:.0%} fewer."
+        f"{accuracy['Loop, all steps', 8]:.3f} with {TEST_STEPS} steps. {saving}"
     )
 
 

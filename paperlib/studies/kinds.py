@@ -35,15 +35,15 @@ def generalise(parent: RunConfig, preset: Preset) -> RunConfig:
 
 
 def mend(parent: RunConfig, preset: Preset) -> RunConfig:
-    """`generalise` can stall on second chains, where the shortcut of its parent fails. So those
-    come first, at a rate and weight decay that wear the shortcut away. The rest is then shorter."""
+    """`generalise` can stall on second chains. So those come first, at a higher rate and weight
+    decay. With Muon, the rest can then be shorter."""
     last = generalise(parent, preset)
     usual, sizes = last.recipe, (2000 // preset.shrink, 16000 // preset.shrink)
     data = replace(last.data, setting=sizes, max_equations=4, alike=0.0, dummies="second_chain")
     recipe = replace(usual, rate=2.5 * usual.rate, weight_decay=0.2, last_step=0.5, target=0.85)
     recipe = replace(recipe, min_decay=0, decay_share=0.0, validate_every=100)
     first = RunConfig(replace(last.model, steps=8), data, recipe, last.seed, parent)
-    if preset.learns:
+    if preset.learns and usual.optimiser == "muon":
         usual = replace(usual, max_steps=400, min_decay=2000, decay_share=0.0, validate_every=400)
     return replace(last, recipe=usual, parent=first)
 

@@ -15,7 +15,7 @@ from paperlib.config import MAX_EQUATIONS
 from paperlib.lab import Lab
 from paperlib.problems import Problem
 from paperlib.report import claims, effects, plots
-from paperlib.report.claims import Judged, Outcome, halting_verdict
+from paperlib.report.claims import Outcome
 from paperlib.report.effects import Interval
 from paperlib.studies.kinds import MENDED
 from paperlib.studies.tables import Case, Study
@@ -124,16 +124,6 @@ def draw(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def c6(link: Interval, short: Interval, groups: pd.DataFrame) -> Judged:
-    """`link` is the effect of a longer chain among equally many, equally long dummies, and
-    `short` the same within the paper's sizes."""
-    verdict, why = halting_verdict(link, groups, claim_is_rise=True)
-    return verdict, (
-        f"ponder-general: {link} steps per link, at equal input length; "
-        f"{short} within the paper's four equations.{why}"
-    )
-
-
 def judge(table: pd.DataFrame) -> Outcome:
     """The expected steps that a dummy adds if it lengthens the chain, over one that branches."""
 
@@ -151,7 +141,7 @@ def judge(table: pd.DataFrame) -> Outcome:
 
 
 def finding(lab: Lab) -> str:
-    table = ON_MENDED.table(lab)
+    table = ON_MENDED.counted(lab)
     rows = factors(table, "expected_steps").sort_values("mean", ascending=False).itertuples()
     sizes = {row.effect: Interval(row.mean, row.low, row.high) for row in rows}
     clear = "; ".join(f"{name}, {size}" for name, size in sizes.items() if size.low > 0)
@@ -159,5 +149,5 @@ def finding(lab: Lab) -> str:
 
 
 NOTEBOOK = "09_length"
-CELLS, SEEDS = {"mended": [MENDED]}, {"mended": range(10, 17)}
+CELLS, SEEDS = {"mended": [MENDED]}, {"mended": range(10, 15)}
 JUDGED = [Case("C6", "`ponder-general`", "steps per link", judge, ON_MENDED.stored, STUDY.stored)]

@@ -7,20 +7,25 @@ from math import ceil
 
 import pandas as pd
 
-from paperlib.config import MODELS, Preset
+from paperlib.config import MAX_EQUATIONS, MODELS, Preset
 from paperlib.experiments import ROW3, SHIPPED_CELLS, Cell
+from paperlib.lab import Lab
 from paperlib.report import effects
 from paperlib.report.claims import (
     ACCURACY_MARGIN,
+    CEILING,
     FAILS,
     HOLDS,
     INCONCLUSIVE,
+    LEARNT,
+    STEP_MARGIN,
     Judged,
     all_of,
-    halting_verdict,
+    no_difference,
     rises,
 )
 from paperlib.report.effects import Interval
+from paperlib.studies import harder, matched, probe, swap
 from paperlib.studies.curriculum import LARGE_MODULUS
 from paperlib.studies.harder import by_depth, extra_steps, leads
 from paperlib.studies.kinds import GENERAL
@@ -153,3 +158,63 @@ def h2(parts: pd.DataFrame) -> Judged:
     return all_of(parts.verdict), " ".join(
         parts.part + ": " + parts.verdict + ", " + parts.evidence
     )
+
+
+# Halting judged on the halting step, with a veto for the worst seed.
+
+
+def halting_verdict(slope: Interval, groups: pd.DataFrame, claim_is_rise: bool) -> Judged:
+    """The verdict on `slope`, and a sentence if something overrules the interval.
+
+    `groups` has the accuracy and the share at the ceiling of each seed's groups. The worst counts.
+    """
+    verdict = (rises if claim_is_rise else no_difference)(slope, STEP_MARGIN)
+    rests_on_flatness = slope.within(STEP_MARGIN) and not (claim_is_rise and slope.excludes_zero)
+    if groups.accuracy.min() < LEARNT:
+        worst = groups.accuracy.min()
+        return INCONCLUSIVE, f" On one seed, a group's accuracy is {worst:.3f}, under {LEARNT}."
+    if rests_on_flatness and groups.at_ceiling.max() > CEILING:
+        return INCONCLUSIVE, f" On one seed, {groups.at_ceiling.max():.0%} of a group runs to N."
+    return verdict, ""
+
+
+def c6(link: Interval, short: Interval, groups: pd.DataFrame) -> Judged:
+    """`link` is the effect of a longer chain among equally many, equally long dummies, and
+    `short` the same within the paper's sizes."""
+    verdict, why = halting_verdict(link, groups, claim_is_rise=True)
+    return verdict, (
+        f"ponder-general: {link} steps per link, at equal input length; "
+        f"{short} within the paper's four equations.{why}"
+    )
+
+
+def judge_c6(lab: Lab) -> Judged:
+    table = matched.STUDY.table(lab)
+    short = table[table.depth + table.dummies <= MAX_EQUATIONS]
+    return c6(matched.link(table), matched.link(short), matched.link_groups(table))
+
+
+def judge_h1(lab: Lab) -> Judged:
+    probes, swaps = probe.STUDY.table(lab), swap.STUDY.table(lab)
+    return h1(h1_parts(probe.best_step(probes), swap.when_ready(swaps)))
+
+
+def judge_h2(lab: Lab) -> Judged:
+    return h2(parts(harder.DEEPER.table(lab), harder.LARGER.table(lab)))
+
+
+JUDGES = {
+    "C6": (judge_c6, [matched.STUDY]),
+    "H1": (judge_h1, [probe.STUDY, swap.STUDY]),
+    "H2": (judge_h2, [harder.DEEPER, harder.LARGER]),
+}
+
+
+def stored(lab: Lab) -> dict[str, Judged]:
+    """Those three verdicts, on the seeds whose tables the workspace has."""
+    found = {}
+    for claim, (judge, studies) in JUDGES.items():
+        if seeds := set.intersection(*(study.stored_seeds(lab) for study in studies)):
+            verdict, ours = judge(fewer := lab.on_seeds(sorted(seeds)))
+            found[claim] = verdict, f"{ours} ({fewer.seed_count})"
+    return found

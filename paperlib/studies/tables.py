@@ -68,11 +68,20 @@ class Study:
     def stored(self, lab: Lab) -> pd.DataFrame | None:
         """`table` on the seeds that need no work, if any, and whether each run `learnt`."""
         lab = lab.for_studies(self.cells)
+        try:
+            lab.configs(self.cells)
+        except ValueError:  # the lab's overrides do not apply to this study's task
+            return None
         if not (seeds := sorted(self.stored_seeds(lab))):
             return None
         runs = lab.on_seeds(seeds).runs(self.cells)
         tables = (self.of_runs(lab, [run]).assign(learnt=analysis.has_learnt(run)) for run in runs)
         return pd.concat(tables, ignore_index=True)
+
+    def counted(self, lab: Lab) -> pd.DataFrame:
+        """`table` without the runs that did not learn, unless that is all of them."""
+        runs = lab.for_studies(self.cells).runs(self.cells)
+        return self.of_runs(lab, list(filter(analysis.has_learnt, runs)) or runs)
 
 
 Source = Callable[[Lab], pd.DataFrame | None]  # rows with `model`, `seed` and `learnt`
@@ -82,7 +91,7 @@ class Case(NamedTuple):
     """One model or setting for which a claim is judged."""
 
     claim: str
-    name: str
+    name: str | Callable[[Lab], str]
     unit: str
     judge: Callable[[pd.DataFrame], Outcome]  # given the rows of the runs that learnt
     table: Source | None

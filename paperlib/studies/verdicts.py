@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from functools import partial
+import re
 
 import pandas as pd
 
+from paperlib import released
 from paperlib.config import PLAIN
 from paperlib.lab import Lab
 from paperlib.report import analysis, claims
 from paperlib.report.analysis import DASH, listed
 from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN, PARTLY, Judged
-from paperlib.studies import aim, catalogue, matched, plain, variables
+from paperlib.studies import catalogue, plain
 from paperlib.studies.tables import Case, Source
 
 CASES: list[Case] = sorted(
@@ -37,11 +38,10 @@ COLUMNS = ["claim", "case", "unit", "seeds", "left_out", "effect", "verdict", "n
 def _judged(case: Case, source: Source | None, lab: Lab) -> list[tuple[object, ...]]:
     if source is None or (table := source(lab)) is None:
         return []
-    counted = table[table.learnt]
-    found = case.judge(table if counted.empty else counted)
-    if counted.empty:
-        found = found._replace(verdict=INCONCLUSIVE, note=" No run learnt its task.")
-    name = case.name.format(beta=" or ".join(map(str, lab.preset.betas)))
+    found = case.judge(claims.learners(table))
+    if not table[table.model.str.startswith("ponder")].learnt.any():
+        found = case.judge(table)._replace(verdict=INCONCLUSIVE, note=claims.NONE_LEARNT)
+    name = case.name if isinstance(case.name, str) else case.name(lab)
     left_out = len(table[~table.learnt].drop_duplicates(["model", "seed"]))
     return [(case.claim, name, case.unit, table.seed.nunique(), left_out, *found)]
 
@@ -93,27 +93,6 @@ def _by_claim(rows: pd.DataFrame) -> dict[str, Judged]:
     return found
 
 
-def stored(lab: Lab) -> dict[str, Judged]:
-    """The studies' verdicts. Nothing is trained or measured."""
-    return _by_claim(cases(lab, *JUDGES))
-
-
-def judge(claim: str, lab: Lab) -> Judged:
-    """One study's verdict. What it lacks is trained and measured."""
-    for study in JUDGES[claim][1]:
-        study.table(lab)
-    return _by_claim(cases(lab, claim))[claim]
-
-
-c6, h1, h2, h3 = (partial(judge, claim) for claim in ("C6", "H1", "H2", "H3"))
-JUDGES = {
-    "C6": (c6, [matched.ON_MENDED]),
-    "H1": (h1, [variables.STUDY]),
-    "H2": (h2, aim.STUDIES),
-    "H3": (h3, aim.STUDIES),
-}
-
-
 def _test(lab: Lab) -> pd.DataFrame:
     return analysis.with_row_names(analysis.predictions(lab.runs("table1"), "test"))
 
@@ -151,14 +130,23 @@ def in_brief(table: pd.DataFrame, rows: pd.DataFrame, lab: Lab) -> pd.DataFrame:
         "C2": f"accuracy {few:.2f} with 5K",
         "C3": f"accuracy {deep:.2f}",
     }
-    for claim, verdict in zip(table.claim, table.verdict, strict=True):
+    for claim, verdict, ours in zip(table.claim, table.verdict, table.ours, strict=True):
         (words, notebook), each = BRIEFLY[claim], rows[rows.claim == claim]
         answer = f"**{WORDS.get(verdict)}**"
         if verdict == PARTLY:
-            each = each[each.verdict == HOLDS]
-            answer = f"**Yes, for {listed(each.case)}**"
+            answer = f"**Yes, for {listed(each[each.verdict == HOLDS].case)}**"
         if not each.empty:
-            numbers[claim] = f"{each.effect.iloc[0].mean:+.2f} {each.unit.iloc[0]}"
+            first = each.loc[(each.verdict == HOLDS).idxmax()]
+            numbers[claim] = f"{_figure(first).split()[0]} {first.unit}"
+            numbers[claim] += f" in {first.case}" * ((each.verdict == first.verdict).sum() > 1)
+            ours = "".join(each.note)
         answer = DASH if verdict == NOT_RUN else f"{answer}: {numbers[claim]}"
+        if verdict == PARTLY and not (unsettled := each[each.verdict == INCONCLUSIVE]).empty:
+            answer += f"; open for {listed(unsettled.case)}"
+        if needed := re.findall(r"(\d+) seeds would settle", ours):
+            answer += f"; about {max(map(int, needed))} seeds would settle it"
         lines.append((f"{claim}. {words}", answer, f"[{notebook[:2]}](notebooks/{notebook}.ipynb)"))
     return pd.DataFrame(lines, columns=["The paper says", "We find", "Notebook"])
+
+
+released.forward(__name__)

@@ -12,7 +12,7 @@ from paperlib.tasks.base import Task
 from paperlib.tasks.chains import Chains, Sums
 from paperlib.tasks.deep import Deep
 from paperlib.tasks.digits import Digits
-from paperlib.tasks.mixed import Mixed
+from paperlib.tasks.mixed import ANY, KINDS, Mixed
 from paperlib.tasks.modular import Modular
 from paperlib.tasks.text import UsersText
 
@@ -38,6 +38,8 @@ def check(config: DataConfig) -> None:
         is_set = getattr(config, field.name) != field.default
         if is_set and field.name not in ("task", *of(config).settings):
             raise ValueError(f"the task {config.task_name!r} has no use for {field.name}")
+    if config.dummies:
+        check_choice("kind of dummy", config.dummies, [*KINDS, ANY])
 
 
 @lru_cache(maxsize=2)
