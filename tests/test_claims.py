@@ -288,3 +288,9 @@ def test_h3_needs_a_lead_over_the_best_baseline_beyond_the_trained_depths(loop, 
     table = pd.DataFrame(rows, columns=["seed", "depth", "name", "accuracy"])
     found = aim.deep_lead(table.astype({"accuracy": float}))
     assert found.verdict == verdict and "Loop" in found.note
+
+
+def test_a_method_can_be_paired_with_itself_or_with_one_that_is_absent():
+    scores = pd.DataFrame({"seed": [0, 1], "name": "a", "steps": [2.0, 3.0]})
+    assert effects.paired(scores, "name", "a", "a", "steps") == (0, 0, 0)
+    assert effects.differences(scores, "name", "a", "b", "steps").isna().all()

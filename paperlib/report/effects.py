@@ -70,7 +70,8 @@ def differences(
     scores: pd.DataFrame, column: str, first: Hashable, second: Hashable, y: str
 ) -> pd.Series:
     """For each seed, the mean of `y` where `column` is `first`, less that where it is `second`."""
-    means = scores.groupby(["seed", column])[y].mean().unstack().reindex(columns=[first, second])
+    means = scores.groupby(["seed", column])[y].mean().unstack()
+    means = means.reindex(columns=list({first, second}))  # one that is absent gives NaN
     return means[first] - means[second]
 
 
