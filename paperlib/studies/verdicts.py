@@ -138,7 +138,8 @@ def in_brief(table: pd.DataFrame, rows: pd.DataFrame, lab: Lab) -> pd.DataFrame:
         if not each.empty:
             first = each.loc[(each.verdict == HOLDS).idxmax()]
             numbers[claim] = f"{_figure(first).split()[0]} {first.unit}"
-            numbers[claim] += f" in {first.case}" * ((each.verdict == first.verdict).sum() > 1)
+            if (each.verdict == first.verdict).sum() > 1:
+                numbers[claim] += f" in {first.case}"
             ours = "".join(each.note)
         answer = DASH if verdict == NOT_RUN else f"{answer}: {numbers[claim]}"
         if verdict == PARTLY and not (unsettled := each[each.verdict == INCONCLUSIVE]).empty:
