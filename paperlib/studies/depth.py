@@ -53,9 +53,9 @@ def without(piece: str, run: RunConfig, preset: Preset) -> RunConfig:
     return run
 
 
-def _without_noise(run: RunConfig, preset: Preset) -> RunConfig:
-    """Noise teaches a shared layer to be repeated. It only keeps Vanilla from learning depth 4."""
-    return without("noise in training", run, preset)
+def _ordinary(run: RunConfig, preset: Preset) -> RunConfig:
+    """Noise and fresh steps help a shared layer repeat, but keep Vanilla from fitting depth 4."""
+    return variants.varied(without("noise in training", run, preset), _CARRIED)
 
 
 PONDER, LOOP = (Cell(kind, None, then=TASKS["deep"].after) for kind in ("ponder", "loop"))
@@ -64,7 +64,7 @@ SEEDS = {"deep": (1, 2, 3), "pieces": (1,), "deep_pair": VERDICT_SEEDS, "deep_va
 CELLS = {
     "deep": [PONDER, LOOP],
     "deep_pair": [PONDER, LOOP],
-    "deep_vanilla": [Cell("vanilla", None, then=_without_noise)],
+    "deep_vanilla": [Cell("vanilla", None, then=_ordinary)],
     "pieces": [Cell("ponder", None, then=partial(without, piece)) for piece in PIECES],
 }
 
