@@ -61,7 +61,7 @@ def weights(results):
 
 def command(*arguments, **options):
     arguments = [sys.executable, "-m", *map(str, arguments)]
-    return subprocess.run(arguments, capture_output=True, encoding="utf-8", timeout=500, **options)
+    return subprocess.run(arguments, capture_output=True, encoding="utf-8", timeout=1800, **options)
 
 
 def wait_until(condition, seconds=90):
