@@ -39,7 +39,7 @@ FIGURES: Setting = (1000, 15000, 15000)
 BETAS = (0.1, 0.01, 0.001)
 PUBLISHED_SEEDS = (0, 1, 2, 3, 4)
 STUDY_SEEDS = PUBLISHED_SEEDS[:3]  # of controls and studies
-VERDICT_SEEDS = (10, 11, 12)  # trained after the rules that judge them were committed
+VERDICT_SEEDS = tuple(range(10, 22))  # trained after the rules that judge them were committed
 TUNING_SEED = 100  # recipes and β are chosen on seeds from here up, never on published ones
 
 # Users' classes and examples that this process has met. A label has a digest of what it names.

@@ -51,6 +51,11 @@ def deep_lead(table: pd.DataFrame) -> Outcome:
     return lead(table[table.depth > depth.TRAINED])
 
 
+def digit_lead(table: pd.DataFrame) -> Outcome:
+    hardest = table[(table.digits == products.LONGEST) & (table.operation == "product")]
+    return lead(products.pooled(hardest.assign(name=hardest.kind.str.title()), "name", "seed"))
+
+
 def _ponders(*studies: Study) -> list[Source]:
     """Each study's stored rows, without its baselines."""
 
@@ -63,10 +68,12 @@ def _ponders(*studies: Study) -> list[Source]:
 
 _PONDER, _PAIR = (replace(harder.DEEPER, cells=cells) for cells in harder.SEEDS)
 _LEVEL, _LEAD = "steps per level of depth", "accuracy over the best baseline"
+_TIMES = "steps for × over +"
 JUDGED = [
     Case("H2", "`ponder-deep`", _LEVEL, deep_steps, *_ponders(depth.PAIR, depth.STUDY)),
     Case("H2", "`ponder-modular`", _LEVEL, modular_steps, *_ponders(_PONDER, harder.DEEPER)),
-    Case("H2", "`ponder-digits`", "steps for × over +", digit_steps, None, products.STUDY.stored),
+    Case("H2", "`ponder-digits`", _TIMES, digit_steps, *_ponders(products.PAIR, products.STUDY)),
     Case("H3", "`ponder-deep`", _LEAD, deep_lead, depth.PAIR.stored, depth.STUDY.stored),
     Case("H3", "`ponder-modular`", _LEAD, modular_lead, _PAIR.stored, harder.DEEPER.stored),
+    Case("H3", "`ponder-digits`", _LEAD, digit_lead, products.PAIR.stored),
 ]

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from torch import nn
 
 from paperlib import evaluation, halting, positions
-from paperlib.config import VERDICT_SEEDS, Preset, RunConfig
+from paperlib.config import Preset, RunConfig
 from paperlib.experiments import Cell
 from paperlib.lab import Lab
 from paperlib.problems import parse
@@ -60,7 +60,7 @@ def _ordinary(run: RunConfig, preset: Preset) -> RunConfig:
 
 PONDER, LOOP = (Cell(kind, None, then=TASKS["deep"].after) for kind in ("ponder", "loop"))
 NOTEBOOK = "16_deep"
-SEEDS = {"deep": (1, 2, 3), "pieces": (1,), "deep_pair": VERDICT_SEEDS, "deep_vanilla": (10,)}
+SEEDS = {"deep": (1, 2, 3), "pieces": (1,), "deep_pair": range(10, 14), "deep_vanilla": (10,)}
 CELLS = {
     "deep": [PONDER, LOOP],
     "deep_pair": [PONDER, LOOP],

@@ -35,7 +35,7 @@ PRIORS = {"second_beta": (1, "kl"), "third_beta": (2, "kl"), "linear": (0, "line
 NOTEBOOK = "07_controls"
 CELLS = {name: [Cell("ponder", FIGURES, then=partial(_under, *x))] for name, x in PRIORS.items()}
 CELLS["no_gate"] = [Cell("loop", FIGURES, then=variants.changing(fresh=0))]
-SEEDS = dict.fromkeys(["halts", *PRIORS], VERDICT_SEEDS) | {"no_gate": (10,)}
+SEEDS = dict.fromkeys(PRIORS, VERDICT_SEEDS[:3]) | {"halts": VERDICT_SEEDS, "no_gate": (10,)}
 CELLS["halts"] = PAPER_CELLS["figures"]
 
 

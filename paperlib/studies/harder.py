@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from paperlib import evaluation, released
-from paperlib.config import MODELS, VERDICT_SEEDS, DataConfig
+from paperlib.config import MODELS, DataConfig
 from paperlib.experiments import Cell
 from paperlib.lab import Lab
 from paperlib.problems import OPERATORS, Problem, parse
@@ -31,7 +31,7 @@ CELLS = {
     "modular_ponder": [MODULAR],
     "modular_pair": [MODULAR, LOOP],
 }
-SEEDS = dict.fromkeys(["modular_ponder", "modular_pair"], VERDICT_SEEDS)
+SEEDS = {"modular_ponder": range(10, 15), "modular_pair": range(10, 13)}
 
 AIM = 0.9  # Ponder's accuracy at the greatest depth
 AS_GOOD = 0.001  # a loss of accuracy that counts as none

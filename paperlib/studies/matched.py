@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from paperlib import evaluation, tokens
-from paperlib.config import MAX_EQUATIONS, VERDICT_SEEDS
+from paperlib.config import MAX_EQUATIONS
 from paperlib.lab import Lab
 from paperlib.problems import Problem
 from paperlib.report import claims, effects, plots
@@ -149,5 +149,5 @@ def finding(lab: Lab) -> str:
 
 
 NOTEBOOK = "09_length"
-CELLS, SEEDS = {"mended": [MENDED]}, {"mended": VERDICT_SEEDS}
+CELLS, SEEDS = {"mended": [MENDED]}, {"mended": range(10, 17)}
 JUDGED = [Case("C6", "`ponder-general`", "steps per link", judge, ON_MENDED.stored, STUDY.stored)]

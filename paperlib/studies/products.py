@@ -34,8 +34,10 @@ def _baseline(run: RunConfig, preset: Preset) -> RunConfig:
 PONDER = Cell("ponder", None, then=TASKS["digits"].after)
 LOOP, VANILLA = (Cell(kind, None, then=_baseline) for kind in ("loop", "vanilla"))
 NOTEBOOK = "15_digits"
-SEEDS = {"digits": (2, 3, 4), "digits_baselines": (2,)}  # seeds 0 and 1 served for tuning
-CELLS = {"digits": [PONDER], "digits_baselines": [LOOP, VANILLA]}
+# Seeds 0 and 1 served for tuning.
+SEEDS = {"digits": (2, 3, 4), "digits_baselines": (2,), "digits_pair": range(10, 13)}
+SHOWN = {"digits": [PONDER], "digits_baselines": [LOOP, VANILLA]}
+CELLS = SHOWN | {"digits_pair": [PONDER, PONDER._replace(kind="loop")]}
 
 TRAINED_ON, LONGEST = "1 and 1", "3 and 3"  # lengths; the first has too few pairs to hold any out
 FEWEST = 10  # problems that every seed needs for a point in the figure of carries
@@ -74,7 +76,7 @@ def measure(run: Run, _: int) -> pd.DataFrame:
     return table.reset_index().assign(kind=run.config.model.kind)
 
 
-STUDY, BASELINES = Study("digits", "digits", measure), Study("digits", "digits_baselines", measure)
+STUDY, BASELINES, PAIR = (Study("digits", cells, measure) for cells in CELLS)
 
 
 def pooled(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
@@ -105,7 +107,7 @@ def steps_per_carry(carried: pd.DataFrame) -> pd.DataFrame:
 
 def effort(lab: Lab) -> pd.DataFrame:
     """For each model and seed, all stages together."""
-    ends = [config for cells in CELLS for config in lab.for_studies(cells).configs(cells)]
+    ends = [config for cells in SHOWN for config in lab.for_studies(cells).configs(cells)]
     stages = pd.DataFrame(
         {"model": run.config.model.kind, "seed": run.config.seed, "updates": run.record["steps"]}
         | {"core-minutes": run.record["seconds"] / 60}
@@ -115,7 +117,7 @@ def effort(lab: Lab) -> pd.DataFrame:
 
 
 def caption(lab: Lab) -> str:
-    ours, baselines = map(lab.for_studies, CELLS)
+    ours, baselines = map(lab.for_studies, SHOWN)
     return f"{ours.caption}; Loop and Vanilla on {baselines.seed_count}"
 
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from paperlib import data, decoding, evaluation, positions, tokens
-from paperlib.config import MAX_EQUATIONS, VERDICT_SEEDS, DataConfig
+from paperlib.config import MAX_EQUATIONS, DataConfig
 from paperlib.experiments import SHIPPED_CELLS
 from paperlib.lab import Lab
 from paperlib.models import Transformer
@@ -28,7 +28,7 @@ from paperlib.workspace.store import Run
 
 NOTEBOOK = "10_variables"
 CELLS = {"interrupted": [MODULAR, SHIPPED_CELLS["ponder"]]}
-SEEDS = {"interrupted": VERDICT_SEEDS}
+SEEDS = {"interrupted": range(10, 15)}
 
 STEPS = 14  # before the interruption, unless a model's N is smaller
 MARGIN = 0.1  # in the share of values found
