@@ -52,8 +52,7 @@ def deep_lead(table: pd.DataFrame) -> Outcome:
 
 
 def digit_lead(table: pd.DataFrame) -> Outcome:
-    hardest = table[(table.digits == products.LONGEST) & (table.operation == "product")]
-    return lead(products.pooled(hardest.assign(name=hardest.kind.str.title()), "name", "seed"))
+    return lead(products.hardest(table))
 
 
 def _ponders(*studies: Study) -> list[Source]:
@@ -66,7 +65,7 @@ def _ponders(*studies: Study) -> list[Source]:
     return [partial(rows, study) for study in studies]
 
 
-_PONDER, _PAIR = (replace(harder.DEEPER, cells=cells) for cells in harder.SEEDS)
+_PONDER, _PAIR, _REPEAT = (replace(harder.DEEPER, cells=cells) for cells in harder.SEEDS)
 _LEVEL, _LEAD = "steps per level of depth", "accuracy over the best baseline"
 _TIMES = "steps for × over +"
 JUDGED = [

@@ -30,8 +30,10 @@ CELLS = {
     "deeper": [Cell(kind, None, then=CHOSEN.after) for kind in MODELS],
     "modular_ponder": [MODULAR],
     "modular_pair": [MODULAR, LOOP],
+    "modular_repeat": [MODULAR, LOOP],
 }
 SEEDS = {"modular_ponder": range(10, 15), "modular_pair": range(10, 13)}
+SEEDS["modular_repeat"] = range(13, 18)
 
 AIM = 0.9  # Ponder's accuracy at the greatest depth
 AS_GOOD = 0.001  # a loss of accuracy that counts as none

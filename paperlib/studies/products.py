@@ -86,6 +86,12 @@ def pooled(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
     return sums.assign(accuracy=sums.accuracy / sums.n, steps=sums.steps / sums.n).reset_index()
 
 
+def hardest(table: pd.DataFrame) -> pd.DataFrame:
+    """The longest products, for each model's `name` and seed."""
+    rows = table[(table.digits == LONGEST) & (table.operation == "product")]
+    return pooled(rows.assign(name=rows.kind.str.title()), "name", "seed")
+
+
 def by_length(lab: Lab) -> pd.DataFrame:
     table = pd.concat([STUDY.table(lab), BASELINES.table(lab)])
     return pooled(table.assign(name=table.kind.str.title()), "name", "seed", "operation", "digits")
@@ -123,8 +129,8 @@ def caption(lab: Lab) -> str:
 
 def finding(lengths: pd.DataFrame) -> str:
     steps = lengths[lengths.name == "Ponder"].groupby(["operation", "digits"]).steps.mean()
-    hardest = lengths.query(f"operation == 'product' and digits == '{LONGEST}'").groupby("name")
-    each, means = hardest.get_group("Ponder").accuracy, hardest.accuracy.mean()
+    longest = lengths.query(f"operation == 'product' and digits == '{LONGEST}'").groupby("name")
+    each, means = longest.get_group("Ponder").accuracy, longest.accuracy.mean()
     return (
         f"Ponder halts after {steps['sum', TRAINED_ON]:.1f} steps on a sum of single digits, "
         f"{steps['sum', LONGEST]:.1f} on a sum of three digits and three, and "
