@@ -290,6 +290,16 @@ def test_h3_needs_a_lead_over_the_best_baseline_beyond_the_trained_depths(loop, 
     assert found.verdict == verdict and "Loop" in found.note
 
 
+@pytest.mark.parametrize(("loop", "verdict"), [(0.8, HOLDS), (0.89, FAILS)])
+def test_h3_on_digits_counts_each_of_the_longest_products_once_and_nothing_else(loop, verdict):
+    groups = [("product", "3 and 3", 30, loop + 0.01), ("product", "3 and 3", 10, loop - 0.03)]
+    groups += [("sum", "3 and 3", 40, 0.0), ("product", "3 and 2", 40, 0.0)]
+    baseline = pd.DataFrame(groups, columns=["operation", "digits", "n", "accuracy"])
+    pair = pd.concat([baseline.assign(kind="loop"), baseline.assign(kind="ponder", accuracy=0.9)])
+    found = aim.digit_lead(pd.concat(pair.assign(seed=seed, steps=8) for seed in range(3)))
+    assert found.verdict == verdict and found.effect.mean == pytest.approx(0.9 - loop)
+
+
 def test_a_method_can_be_paired_with_itself_or_with_one_that_is_absent():
     scores = pd.DataFrame({"seed": [0, 1], "name": "a", "steps": [2.0, 3.0]})
     assert effects.paired(scores, "name", "a", "a", "steps") == (0, 0, 0)

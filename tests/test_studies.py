@@ -235,7 +235,7 @@ def test_studies_are_published_on_three_seeds():
     assert Lab().for_studies().seeds == (0, 1, 2)
     assert Lab().for_studies("budget").seeds == (0, 1, 2, 3, 4)
     assert verdicts.stored(Lab(seeds="3-4")) == {}
-    assert Lab(seeds="3-4").for_studies("interrupted").seeds == (10, 11, 12)
+    assert Lab(seeds="3-4").for_studies("interrupted").seeds == (10, 11, 12, 13, 14)
     assert Lab("smoke", seeds=3).for_studies("interrupted").seeds == (3,)
     with pytest.raises(ValueError, match="published for seeds"):
         Lab(seeds=4).for_studies()

@@ -47,6 +47,15 @@ def modular_lead(table: pd.DataFrame) -> Outcome:
     return lead(scores[scores.depth > TRAINED_DEPTH])
 
 
+def modular_lead_by_seeds() -> pd.DataFrame:
+    """H3's test on each published set of seeds, and on all of them together."""
+    sets = [study.counted(Lab()) for study in (harder.DEEPER, _PAIR, _REPEAT)]
+    named = {f"{table.seed.min()}–{table.seed.max()}": table for table in sets}
+    found = {name: modular_lead(x) for name, x in (named | {"all": pd.concat(sets)}).items()}
+    rows = [(name, f"{x.effect:+z.3f}", x.verdict) for name, x in found.items()]
+    return pd.DataFrame(rows, columns=["seeds", "Ponder's lead", "by the rule"])
+
+
 def deep_lead(table: pd.DataFrame) -> Outcome:
     return lead(table[table.depth > depth.TRAINED])
 
