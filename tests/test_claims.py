@@ -300,6 +300,15 @@ def test_h3_on_digits_counts_each_of_the_longest_products_once_and_nothing_else(
     assert found.verdict == verdict and found.effect.mean == pytest.approx(0.9 - loop)
 
 
+def test_a_claim_that_holds_in_part_names_the_cases_that_fail_and_those_that_are_open():
+    lab, effect = Lab(), Interval(0.05, 0.0, 0.1)
+    each = {"a": FAILS, "b": HOLDS, "c": INCONCLUSIVE}
+    rows = [("H3", name, "units", 3, 0, effect, verdict, "") for name, verdict in each.items()]
+    cases = pd.DataFrame(rows, columns=verdicts.COLUMNS)
+    brief = verdicts.in_brief(verdicts.tables(lab, cases)["laptop"], cases, lab)
+    assert brief["We find"].iloc[-1] == "**Yes, for b**: +0.050 units; no for a; open for c"
+
+
 def test_a_method_can_be_paired_with_itself_or_with_one_that_is_absent():
     scores = pd.DataFrame({"seed": [0, 1], "name": "a", "steps": [2.0, 3.0]})
     assert effects.paired(scores, "name", "a", "a", "steps") == (0, 0, 0)

@@ -29,7 +29,7 @@ BRIEFLY = {
     "C6": ("Steps follow the chain's length", "09_length"),
     "H1": ("It works out every variable", "10_variables"),
     "H2": ("It can think longer on harder problems", "16_deep"),
-    "H3": ("It generalises better for it", "16_deep"),
+    "H3": ("It generalises better for it", "13_harder"),
 }
 WORDS = {HOLDS: "Yes", FAILS: "No", INCONCLUSIVE: "Open"}
 COLUMNS = ["claim", "case", "unit", "seeds", "left_out", "effect", "verdict", "note"]
@@ -142,9 +142,11 @@ def in_brief(table: pd.DataFrame, rows: pd.DataFrame, lab: Lab) -> pd.DataFrame:
                 numbers[claim] += f" in {first.case}"
             ours = "".join(each.note)
         answer = DASH if verdict == NOT_RUN else f"{answer}: {numbers[claim]}"
-        if verdict == PARTLY and not (unsettled := each[each.verdict == INCONCLUSIVE]).empty:
-            answer += f"; open for {listed(unsettled.case)}"
-        if needed := re.findall(r"(\d+) seeds would settle", ours):
+        if verdict == PARTLY:
+            for other in (FAILS, INCONCLUSIVE):
+                if names := list(each[each.verdict == other].case):
+                    answer += f"; {WORDS[other].lower()} for {listed(names)}"
+        elif needed := re.findall(r"(\d+) seeds would settle", ours):
             answer += f"; about {max(map(int, needed))} seeds would settle it"
         lines.append((f"{claim}. {words}", answer, f"[{notebook[:2]}](notebooks/{notebook}.ipynb)"))
     return pd.DataFrame(lines, columns=["The paper says", "We find", "Notebook"])
