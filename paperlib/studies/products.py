@@ -40,6 +40,7 @@ SHOWN = {"digits": [PONDER], "digits_baselines": [LOOP, VANILLA]}
 CELLS = SHOWN | {"digits_pair": [PONDER, PONDER._replace(kind="loop")]}
 
 TRAINED_ON, LONGEST = "1 and 1", "3 and 3"  # lengths; the first has too few pairs to hold any out
+HARDEST = f"operation == 'product' and digits == '{LONGEST}'"
 FEWEST = 10  # problems that every seed needs for a point in the figure of carries
 
 
@@ -88,7 +89,7 @@ def pooled(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
 
 def hardest(table: pd.DataFrame) -> pd.DataFrame:
     """The longest products, for each model's `name` and seed."""
-    rows = table[(table.digits == LONGEST) & (table.operation == "product")]
+    rows = table.query(HARDEST)
     return pooled(rows.assign(name=rows.kind.str.title()), "name", "seed")
 
 
@@ -129,7 +130,7 @@ def caption(lab: Lab) -> str:
 
 def finding(lengths: pd.DataFrame) -> str:
     steps = lengths[lengths.name == "Ponder"].groupby(["operation", "digits"]).steps.mean()
-    longest = lengths.query(f"operation == 'product' and digits == '{LONGEST}'").groupby("name")
+    longest = lengths.query(HARDEST).groupby("name")
     each, means = longest.get_group("Ponder").accuracy, longest.accuracy.mean()
     return (
         f"Ponder halts after {steps['sum', TRAINED_ON]:.1f} steps on a sum of single digits, "

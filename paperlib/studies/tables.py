@@ -94,5 +94,5 @@ class Case(NamedTuple):
     name: str | Callable[[Lab], str]
     unit: str
     judge: Callable[[pd.DataFrame], Outcome]  # given the rows of the runs that learnt
-    table: Source | None
+    table: Source
     earlier: Source | None = None  # the published seeds that had been read when the rule was fixed
