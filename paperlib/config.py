@@ -157,6 +157,7 @@ class ModelConfig(_Settings):
     afresh: bool = False  # each step starts from the embeddings, and only attends to the last state
     gated: bool = False  # the feed-forward block is a SwiGLU
     cls: str = ""  # a user's own class, by its label in `OWN`
+    embedding_spread: float = 1.0  # the standard deviation of the initial embeddings
 
     def __post_init__(self) -> None:
         super().__post_init__()

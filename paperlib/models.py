@@ -31,6 +31,7 @@ class Transformer(nn.Module):
         self.trained_on: DataConfig | None = None  # lets `solve` flag unfamiliar problems
         layers = 1 if self.shares_weights else config.steps
         self.embedding = nn.Embedding(len(config.vocabulary), config.width)
+        self.embedding.weight.data.mul_(config.embedding_spread)
         self.embedding.requires_grad_(not config.frozen_embeddings)
         positions.of(config).add_weights(self, config)
         self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(layers))
