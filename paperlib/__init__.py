@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from paperlib import released
+from paperlib._plumbing import aliases, handed
 
 if TYPE_CHECKING:
     from paperlib.commands.panel import explore as explore
@@ -15,12 +15,12 @@ if TYPE_CHECKING:
     from paperlib.data import make_sums as make_sums
     from paperlib.halting import halting_distribution as halting_distribution
     from paperlib.halting import halting_kl as halting_kl
-    from paperlib.lab import Lab as Lab
     from paperlib.problems import Problem as Problem
-    from paperlib.problems import parse as parse
-    from paperlib.studies.sweeps import plot_sweep as plot_sweep
-    from paperlib.studies.sweeps import sweep as sweep
+    from paperlib.tasks._parser import parse as parse
+    from paperlib.testbed._sweep import plot_sweep as plot_sweep
+    from paperlib.testbed._sweep import sweep as sweep
     from paperlib.training import train as train
+    from paperlib.workspace._lab import Lab as Lab
     from paperlib.workspace.inside import activations as activations
     from paperlib.workspace.trained import load as load
     from paperlib.workspace.trained import save as save
@@ -29,12 +29,17 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-sys.meta_path.append(released.OldPaths())
+sys.meta_path.insert(0, aliases.OldPaths())
+
+# The top level takes input that is not the paper's from these.
+handed.HOMES |= {
+    "as_problem": "paperlib.tasks._parser",
+}
 
 # Imported on first use, so that parsing, generating and `--help` do not wait for torch.
 _HOMES = {
     "Problem": "problems",
-    "parse": "problems",
+    "parse": "tasks._parser",
     "Dataset": "data",
     "make_dataset": "data",
     "make_sums": "data",
@@ -47,18 +52,18 @@ _HOMES = {
     "save": "workspace.trained",
     "activations": "workspace.inside",
     "explore": "commands.panel",
-    "Lab": "lab",
-    "sweep": "studies.sweeps",
-    "plot_sweep": "studies.sweeps",
+    "Lab": "workspace._lab",
+    "sweep": "testbed._sweep",
+    "plot_sweep": "testbed._sweep",
 }
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("config", "halting", *released.MODULES):
+    if name in ("config", "halting"):
         return import_module(f"paperlib.{name}")
     if name not in _HOMES:
-        raise AttributeError(f"module 'paperlib' has no attribute {name!r}")
+        return aliases.find("", name)
     return getattr(import_module(f"paperlib.{_HOMES[name]}"), name)
 
 

@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from paperlib import released
+from paperlib._plumbing import handed
 from paperlib.config import MAX_EQUATIONS, MAX_PROBLEMS, VARIABLES, DataConfig, as_setting, check
-from paperlib.problems import Equation, Operand, Problem, Text, as_problem
+from paperlib.problems import Equation, Operand, Problem, Text
 
 TEST_SHARE = 0.2  # the paper's 8:2
 VALIDATION_SHARE = 0.1  # of the remaining 80%
@@ -29,9 +29,8 @@ class Dataset:
 
     def __post_init__(self) -> None:
         for name, part in vars(self).items():
-            object.__setattr__(
-                self, name, tuple(x if isinstance(x, Text) else as_problem(x) for x in part)
-            )
+            parsed = (x if isinstance(x, Text) else handed.as_problem(x) for x in part)
+            object.__setattr__(self, name, tuple(parsed))
 
     def __repr__(self) -> str:
         return f"Dataset({', '.join(f'{k}: {len(v):,}' for k, v in vars(self).items())})"
@@ -49,7 +48,7 @@ class Dataset:
             if not (isinstance(share, numbers.Real) and 0 <= float(share) <= 1):
                 raise ValueError(f"{name} must be a number from 0 to 1, not {share!r}")
         by_depth = defaultdict(list)
-        for problem in dict.fromkeys(map(as_problem, problems)):
+        for problem in dict.fromkeys(map(handed.as_problem, problems)):
             by_depth[problem.depth].append(problem)
         train, validation, test = [], [], []
         for depth, group in sorted(by_depth.items()):
@@ -147,6 +146,3 @@ def canonical(problem: Problem) -> tuple[int, ...]:
     """What is left of a chain when names, equation order and operand order are forgotten."""
     constants = [x for e in problem.in_solving_order() for x in e.constants]
     return (problem.depth, *constants)
-
-
-released.forward(__name__)

@@ -14,7 +14,8 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from paperlib import decoding, devices, halting, positions, released, tokens
+from paperlib import decoding, halting, positions, tokens
+from paperlib._plumbing import devices
 from paperlib.config import TEXT_MARKS, check
 from paperlib.decoding import decoder_of, greedy
 from paperlib.models import Input, Ponder, Transformer, as_steps, config_of, device_of
@@ -321,6 +322,3 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             yield
     finally:
         model.train(was_training)
-
-
-released.forward(__name__)

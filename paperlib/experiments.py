@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from paperlib import released
 from paperlib.config import FIGURES, MODELS, TABLE1, Preset, RunConfig, Setting
 
 ROW3, ROW4 = TABLE1[2:4]
@@ -39,6 +38,3 @@ SHIPPED_CELLS = {
     "loop": Cell("loop", TABLE1[4]),
     "ponder": Cell("ponder", FIGURES),
 }
-
-
-released.forward(__name__)

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from paperlib import positions, released
+from paperlib import positions
 from paperlib.config import ModelConfig
 
 Cache = list[Tensor] | None  # while decoding: the keys and values of the characters so far
@@ -123,6 +123,3 @@ class DecoderLayer(Layer):
         (q,) = self.split(self.cross_q(self.enter(x)), batch)
         x = self.leave(x, self.cross_out, self.attend(q, *memory), 1)
         return self.feed_forward(x)
-
-
-released.forward(__name__)

@@ -20,11 +20,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from paperlib import console, devices, halting
+from paperlib import halting
+from paperlib._plumbing import console, devices
+from paperlib._plumbing.files import reading, replacing
 from paperlib.batches import Examples, batch_order
 from paperlib.config import LAPTOP, ModelConfig, Recipe, check
 from paperlib.data import Dataset
-from paperlib.files import reading, replacing
 from paperlib.models import as_steps, config_of
 from paperlib.optimisers import make_optimisers
 from paperlib.tokens import PAD, prefix_of, spells

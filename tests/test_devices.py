@@ -14,10 +14,10 @@ import torch
 
 import paperlib
 from helpers import ROOT, STYLES, computed, differing, tensors, tiny, wide
-from paperlib import devices
+from paperlib._plumbing import devices
+from paperlib._plumbing.files import BadFile
 from paperlib.commands import publish
 from paperlib.config import MODELS, SMOKE
-from paperlib.files import BadFile
 from paperlib.studies import ladder
 from paperlib.tokens import prefix_of
 from paperlib.training import losses, outputs

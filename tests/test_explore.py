@@ -10,8 +10,8 @@ from helpers import ROOT, problem_for, tiny
 from paperlib import halting, parse, tokens
 from paperlib.commands import panel as panels
 from paperlib.config import SHIPPED_MODELS, TEXT_MARKS
-from paperlib.lab import Lab
 from paperlib.studies import front, playground, thought
+from paperlib.workspace._lab import Lab
 
 DEEP = "a=3, b=a*4, c=2-b, d=c+1, e=d*3, f=e-2, f=? mod 7"
 SIX = "a=1, b=1, c=1, d=1, e=1, f=7, f=?"

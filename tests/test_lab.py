@@ -11,13 +11,14 @@ import torch
 
 import paperlib
 from helpers import DATA, tiny
-from paperlib import data, devices, files, halting
+from paperlib import data, halting
+from paperlib._plumbing import devices, files
 from paperlib.commands import notebooks
 from paperlib.config import LAPTOP, MODULAR_VOCABULARY, SMOKE, DataConfig
-from paperlib.lab import PARAMETERS, Lab
 from paperlib.report import plots
 from paperlib.tasks import mixed, modular
 from paperlib.workspace import store
+from paperlib.workspace._lab import PARAMETERS, Lab
 
 
 @pytest.mark.parametrize(

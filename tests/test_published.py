@@ -16,12 +16,12 @@ from helpers import ROOT
 from paperlib import evaluation, parse, tasks
 from paperlib.commands import notebooks, publish
 from paperlib.config import BETA_SEARCH, LAPTOP, PAPER, PLAIN, TABLE1, VERDICT_SEEDS
-from paperlib.lab import Lab
 from paperlib.report import analysis
 from paperlib.studies import attempts, curriculum, exits, halts, plain, verdicts
 from paperlib.studies.catalogue import SHIPPED
 from paperlib.studies.ladder import is_full_size
 from paperlib.workspace import store
+from paperlib.workspace._lab import Lab
 
 
 def test_results_are_whole_and_are_exactly_the_published_configs():

@@ -15,7 +15,7 @@ from distributed import Client
 
 import reproduction
 from helpers import short_run, wait_until, weights
-from paperlib import devices
+from paperlib._plumbing import devices
 from paperlib.config import FIGURES, LAPTOP, TABLE1
 from paperlib.workspace import executors, scheduling, store
 

@@ -6,8 +6,8 @@ import pytest
 
 import paperlib
 from helpers import DATA, short_run
+from paperlib._plumbing.files import BadFile
 from paperlib.config import FIGURES, LAPTOP, PAPER, TABLE1
-from paperlib.files import BadFile
 from paperlib.workspace import runs, scheduling, store
 
 

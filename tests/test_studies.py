@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 import paperlib
 from helpers import DATA, tiny
 from paperlib import evaluation, parse, tasks, tokens
+from paperlib._plumbing.files import BadFile
 from paperlib.config import LAPTOP, SMOKE
-from paperlib.files import BadFile
-from paperlib.lab import Lab
 from paperlib.studies import (
     budget,
     halts,
@@ -31,6 +30,7 @@ from paperlib.studies.tables import Study
 from paperlib.tasks import mixed
 from paperlib.tasks.mixed import GENERAL_DATA
 from paperlib.workspace import trained
+from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 

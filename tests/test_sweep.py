@@ -13,13 +13,14 @@ import torch
 import paperlib
 from helpers import DATA, command, tiny
 from paperlib import tasks
+from paperlib._plumbing.files import BadFile
 from paperlib.commands import cli
 from paperlib.config import LAPTOP, SMOKE, DataConfig
 from paperlib.experiments import ROW3, Cell
-from paperlib.files import BadFile
 from paperlib.models import Loop, Ponder, build_model, config_of
-from paperlib.studies import harder, superseded, sweeps
+from paperlib.studies import harder, superseded
 from paperlib.tasks import text
+from paperlib.testbed import _sweep as sweeps
 from paperlib.workspace import own, scheduling, store, variants
 
 AGENTS = pd.DataFrame({"input": [f"{n:03} ^é|" for n in range(40)], "answer": ["007", "NA"] * 20})

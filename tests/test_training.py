@@ -9,9 +9,9 @@ import torch
 import paperlib
 from helpers import CPU, short_run, tiny
 from paperlib import Dataset, data, tasks, training
+from paperlib._plumbing.files import BadFile
 from paperlib.batches import Examples, batch_order
 from paperlib.config import LAPTOP, MODELS, PAPER, SMOKE, TEXT_MARKS
-from paperlib.files import BadFile
 from paperlib.models import Loop, build_model
 from paperlib.optimisers import Muon
 from paperlib.problems import Text

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from paperlib import __version__
+from paperlib._plumbing.files import BadFile
 from paperlib.config import MODELS, PRESETS, SHIPPED_MODELS
-from paperlib.files import BadFile
 
 
 class _Parser(argparse.ArgumentParser):
@@ -124,7 +124,7 @@ def _dispatch(arguments: argparse.Namespace, extra: list[str]) -> int:
             exchange.write_data(arguments.setting, *split)
         return 0
     from paperlib.commands import reproduce
-    from paperlib.lab import PARAMETERS, Lab
+    from paperlib.workspace._lab import PARAMETERS, Lab
 
     lab = Lab(**{name: value for name, value in vars(arguments).items() if name in PARAMETERS})
     if arguments.command == "run":

@@ -12,9 +12,10 @@ import pandas as pd
 
 from paperlib import data
 from paperlib.config import DataConfig
-from paperlib.problems import Problem, parse
+from paperlib.problems import Problem
 from paperlib.report import shortcuts
 from paperlib.tasks import rows
+from paperlib.tasks._parser import parse
 from paperlib.tasks.chains import why_not_chains
 
 

@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from paperlib import devices, files
+from paperlib._plumbing import devices, files
 from paperlib.commands.cli import exit_status
 from paperlib.config import MAX_EQUATIONS, PRESETS, TABLE1, RunConfig
 from paperlib.experiments import ROW3, ROW4, Cell
-from paperlib.lab import Lab
 from paperlib.workspace import estimates, executors, locations, store
+from paperlib.workspace._lab import Lab
 
 ROWS = (ROW3, ROW4, TABLE1[0])
 ARCHIVE = "runs.zip"

@@ -13,7 +13,7 @@ import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 
-from paperlib import files, released
+from paperlib._plumbing import files
 from paperlib.workspace import locations
 
 # The runs that each notebook draws on, as keys of `experiments.PAPER_CELLS`.
@@ -89,6 +89,3 @@ def execute(name: str, parameters: Mapping[str, object], folder: Path) -> Path:
 def _literal(path: Path) -> str:
     """papermill reads braces in a path as a template."""
     return str(path).replace("{", "{{").replace("}", "}}")
-
-
-released.forward(__name__)

@@ -22,9 +22,10 @@ from paperlib.config import (
     DataConfig,
 )
 from paperlib.models import config_of
-from paperlib.problems import BadProblem, Example, Problem, parse
+from paperlib.problems import BadProblem, Example, Problem
 from paperlib.studies import thought
 from paperlib.tasks import deep, digits, modular
+from paperlib.tasks._parser import parse
 from paperlib.tasks.mixed import GENERAL_DATA
 from paperlib.workspace import trained
 

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import nbformat
 
-from paperlib import files
+from paperlib._plumbing import files
 from paperlib.commands import gpu_results, notebooks
 from paperlib.config import BETA_SEARCH, VERDICT_SEEDS, RunConfig
 from paperlib.experiments import PAPER_CELLS
-from paperlib.lab import Lab
 from paperlib.studies import ladder
 from paperlib.studies.catalogue import ALSO_PUBLISHED, SHIPPED, STUDY_CELLS
 from paperlib.workspace import locations, store
+from paperlib.workspace._lab import Lab
 
 
 def published_configs() -> list[RunConfig]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from paperlib import devices
+from paperlib._plumbing import devices
 from paperlib.commands import notebooks
 from paperlib.config import (
     LAPTOP,
@@ -19,12 +19,12 @@ from paperlib.config import (
     check_choice,
     setting_name,
 )
-from paperlib.lab import Lab
 from paperlib.report import analysis
-from paperlib.studies import sweeps
 from paperlib.studies.catalogue import STUDY_NOTEBOOKS
 from paperlib.tasks.chains import check_setting
+from paperlib.testbed import _sweep as sweeps
 from paperlib.workspace import estimates, locations, scheduling, store, variants
+from paperlib.workspace._lab import Lab
 from paperlib.workspace.progress import duration
 
 

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from paperlib.config import SHIPPED_MODELS, TEXT_MARKS
-from paperlib.problems import MAX_LENGTH, Example, parse
+from paperlib.problems import Example
+from paperlib.tasks._parser import MAX_LENGTH, parse
 
 CHUNK = 10_000  # problems held at once
 COLUMNS = ("problem", "problems", "input", "question")  # a header names the one to read

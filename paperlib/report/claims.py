@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from paperlib import released
 from paperlib.config import MODELS
 from paperlib.report import effects
 from paperlib.report.analysis import LEARNT as LEARNT
@@ -255,6 +254,3 @@ def _as_text(found: Outcome, unit: str) -> Judged:
 def of_the_paper(test: pd.DataFrame, fresh: pd.DataFrame) -> dict[str, Judged]:
     """C1 to C5, from the predictions behind Table 1 and behind Figures 3 and 4."""
     return {"C1": c1(test), "C2": c2(test), "C3": c3(test), "C4": c4(fresh), "C5": c5(fresh)}
-
-
-released.forward(__name__)

@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 import pandas as pd
 
 from paperlib import data, tasks
-from paperlib.problems import Problem, parse
+from paperlib.problems import Problem
 from paperlib.report.analysis import GROUP, labels
+from paperlib.tasks._parser import parse
 from paperlib.workspace.store import Run
 
 NEAR = 10  # an answer this close to a rule's may be that rule with a slip in the addition

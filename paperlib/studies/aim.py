@@ -7,12 +7,12 @@ from functools import partial
 
 import pandas as pd
 
-from paperlib.lab import Lab
 from paperlib.report import claims, effects
 from paperlib.report.claims import ACCURACY_MARGIN, STEP_MARGIN, Outcome
 from paperlib.studies import depth, harder, products
 from paperlib.studies.curriculum import TRAINED_DEPTH
 from paperlib.studies.tables import Case, Source, Study
+from paperlib.workspace._lab import Lab
 
 
 def _per_level(ponder: pd.DataFrame, y: str) -> Outcome:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import pandas as pd
 
 from paperlib.config import TUNING_SEED
-from paperlib.lab import Lab
 from paperlib.report import analysis
 from paperlib.studies.curriculum import SEARCH, TRAINED_DEPTH
+from paperlib.workspace._lab import Lab
 
 SEEN, UNSEEN = f"depths 1–{TRAINED_DEPTH}", f"depth {TRAINED_DEPTH + 1}"
 

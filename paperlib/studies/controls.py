@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 
 from paperlib.config import FIGURES, TABLE1
 from paperlib.experiments import Cell
-from paperlib.lab import Lab
 from paperlib.report import analysis, claims, plots
 from paperlib.report.claims import LEARNT
 from paperlib.studies.superseded import ROW3_CONTROLS
+from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 from paperlib.workspace.variants import changing
 

@@ -14,13 +14,13 @@ from torch import nn
 from paperlib import evaluation, halting, positions
 from paperlib.config import Preset, RunConfig
 from paperlib.experiments import Cell
-from paperlib.lab import Lab
-from paperlib.problems import parse
 from paperlib.report import plots
 from paperlib.report.analysis import listed
 from paperlib.studies.tables import Study
 from paperlib.tasks import TASKS, deep
+from paperlib.tasks._parser import parse
 from paperlib.workspace import variants
+from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 TRAINED, EQUATIONS = 4, 128

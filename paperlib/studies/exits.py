@@ -13,12 +13,12 @@ from torch import Tensor
 from paperlib import decoding, evaluation, halting, tasks, tokens
 from paperlib.config import LAPTOP, TUNING_SEED
 from paperlib.experiments import ROW4, Cell
-from paperlib.lab import Lab
 from paperlib.models import Transformer
 from paperlib.problems import Problem
 from paperlib.report import effects, plots
 from paperlib.studies.budget import THRESHOLDS
 from paperlib.studies.tables import Study
+from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 from paperlib.workspace.variants import changing
 

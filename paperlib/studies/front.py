@@ -14,14 +14,15 @@ from PIL import Image
 from torch import Tensor
 
 from paperlib import decoding, evaluation, tokens
-from paperlib.lab import Lab
 from paperlib.models import Transformer
-from paperlib.problems import Problem, parse
+from paperlib.problems import Problem
 from paperlib.report import plots
 from paperlib.studies import thought
 from paperlib.studies.tables import Study
 from paperlib.studies.variables import STEPS, asking, resumed, source_of
+from paperlib.tasks._parser import parse
 from paperlib.workspace import trained
+from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 PROBLEMS = 200

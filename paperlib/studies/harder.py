@@ -11,17 +11,18 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from paperlib import evaluation, released
+from paperlib import evaluation
 from paperlib.config import MODELS, DataConfig
 from paperlib.experiments import Cell
-from paperlib.lab import Lab
-from paperlib.problems import OPERATORS, Problem, parse
+from paperlib.problems import OPERATORS, Problem
 from paperlib.report import effects
 from paperlib.report.analysis import listed
 from paperlib.report.effects import Interval
 from paperlib.studies.curriculum import CHOSEN, TEST_STEPS
 from paperlib.studies.tables import Study
 from paperlib.tasks import modular
+from paperlib.tasks._parser import parse
+from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 NOTEBOOK = "13_harder"
@@ -159,6 +160,3 @@ def finding(lab: Lab) -> str:
         f"{steps[1]:.1f} steps at depth 1, and {steps[8]:.1f} at depth 8. There, Loop scores "
         f"{accuracy['Loop, all steps', 8]:.3f} with {TEST_STEPS} steps. {saving}"
     )
-
-
-released.forward(__name__)

@@ -13,13 +13,13 @@ from matplotlib.figure import Figure
 from paperlib import evaluation, tasks
 from paperlib.config import FIGURES, Preset, RunConfig
 from paperlib.experiments import SHIPPED_CELLS, Cell
-from paperlib.lab import Lab
 from paperlib.problems import Problem
 from paperlib.report import plots
 from paperlib.report.analysis import listed
 from paperlib.studies.tables import Study
 from paperlib.tasks import mixed
 from paperlib.tasks.mixed import GENERAL_DATA
+from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 TARGET = 0.97  # for the general model, on each kind at each depth

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 
 from paperlib.config import LAPTOP, PAPER, PLAIN, Preset, RunConfig
 from paperlib.experiments import ROW3, Cell
-from paperlib.lab import Lab
 from paperlib.report import analysis, plots
 from paperlib.workspace import locations, store, variants
+from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 FULL_SIZE = "the paper's Loop, full size"

@@ -8,11 +8,11 @@ import pandas as pd
 
 from paperlib import evaluation
 from paperlib.config import MODELS
-from paperlib.lab import Lab
 from paperlib.report.shortcuts import one_lookup
 from paperlib.studies.tables import Study
 from paperlib.tasks import mixed
 from paperlib.workspace import trained
+from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 # Questions of depth 3, by their kind of dummy and their equations. The first is the paper's own.

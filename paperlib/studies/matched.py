@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 
 from paperlib import evaluation, tokens
 from paperlib.config import MAX_EQUATIONS
-from paperlib.lab import Lab
 from paperlib.problems import Problem
 from paperlib.report import claims, effects, plots
 from paperlib.report.claims import Outcome
@@ -20,6 +19,7 @@ from paperlib.report.effects import Interval
 from paperlib.studies.kinds import MENDED
 from paperlib.studies.tables import Case, Study
 from paperlib.tasks import mixed
+from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 EQUATIONS = 5

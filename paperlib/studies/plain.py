@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 
 from paperlib.config import LAPTOP, MODELS, PLAIN, STUDY_SEEDS, TABLE1, TUNING_SEED, Setting
 from paperlib.experiments import ROW3, ROW4
-from paperlib.lab import Lab
 from paperlib.report import analysis, claims, plots
 from paperlib.report.analysis import PAPER_TABLE1
 from paperlib.workspace import variants
+from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 # Every cell on one seed, and Loop's rows 1, 3 and 4 on three.

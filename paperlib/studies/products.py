@@ -10,14 +10,15 @@ from matplotlib.figure import Figure
 from paperlib import evaluation
 from paperlib.config import Preset, RunConfig
 from paperlib.experiments import Cell
-from paperlib.lab import Lab
-from paperlib.problems import Problem, parse
+from paperlib.problems import Problem
 from paperlib.report import effects, plots
 from paperlib.report.analysis import listed
 from paperlib.studies.tables import Study
 from paperlib.tasks import TASKS
+from paperlib.tasks._parser import parse
 from paperlib.tasks.digits import MODEL
 from paperlib.workspace import variants
+from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 EQUAL_STEPS = 6  # Ponder's mean on the first seed's validation problems, rounded up

@@ -20,7 +20,8 @@ import psutil
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from paperlib import data, devices, evaluation, files, tasks
+from paperlib import data, evaluation, tasks
+from paperlib._plumbing import devices, files
 from paperlib.batches import POOL, Examples, batch_order
 from paperlib.config import (
     FIGURES,
@@ -33,12 +34,12 @@ from paperlib.config import (
     Recipe,
     RunConfig,
 )
-from paperlib.lab import Lab
 from paperlib.models import build_model
 from paperlib.problems import Problem
 from paperlib.studies import baseline, harder, timing
 from paperlib.training import History, Trainer, train
 from paperlib.workspace import executors, runs, scheduling, trained
+from paperlib.workspace._lab import Lab
 
 GOAL = 0.99  # validation accuracy
 PATIENCE = 6  # the baseline gets this many times our seconds

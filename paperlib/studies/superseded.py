@@ -9,7 +9,6 @@ import pandas as pd
 
 from paperlib.config import MAX_EQUATIONS, MODELS, Preset
 from paperlib.experiments import ROW3, SHIPPED_CELLS, Cell
-from paperlib.lab import Lab
 from paperlib.report import effects
 from paperlib.report.claims import (
     ACCURACY_MARGIN,
@@ -29,6 +28,7 @@ from paperlib.studies import harder, matched, probe, swap
 from paperlib.studies.curriculum import LARGE_MODULUS
 from paperlib.studies.harder import by_depth, extra_steps, leads
 from paperlib.studies.kinds import GENERAL
+from paperlib.workspace._lab import Lab
 
 
 def uniform(preset: Preset) -> Preset:

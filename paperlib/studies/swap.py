@@ -15,10 +15,11 @@ from torch import Tensor
 from paperlib import data, tokens
 from paperlib.config import MAX_EQUATIONS
 from paperlib.models import Ponder, Transformer
-from paperlib.problems import Problem, parse
+from paperlib.problems import Problem
 from paperlib.report import plots
 from paperlib.studies.probe import ROLES
 from paperlib.studies.tables import Study
+from paperlib.tasks._parser import parse
 from paperlib.workspace.store import Run
 
 SWAP_STEPS = (2, 3, 4, 5, 6)

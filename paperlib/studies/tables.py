@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from paperlib import console, devices, files
-from paperlib.lab import Lab
+from paperlib._plumbing import console, devices, files
 from paperlib.report import analysis
 from paperlib.report.claims import Outcome
 from paperlib.workspace import store
+from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 

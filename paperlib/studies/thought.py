@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from paperlib import decoding, evaluation, halting, positions, tokens
 from paperlib.models import Transformer, config_of, device_of
-from paperlib.problems import NAME, BadProblem, Example, Problem
+from paperlib.problems import BadProblem, Example, Problem
 from paperlib.report import plots
 from paperlib.report.analysis import DASH
+from paperlib.tasks._parser import NAME
 from paperlib.workspace import inside
 from paperlib.workspace.trained import caveat
 

@@ -15,7 +15,6 @@ from torch import Tensor
 from paperlib import data, decoding, evaluation, positions, tokens
 from paperlib.config import MAX_EQUATIONS, DataConfig
 from paperlib.experiments import SHIPPED_CELLS
-from paperlib.lab import Lab
 from paperlib.models import Transformer
 from paperlib.problems import Problem
 from paperlib.report import claims, effects, plots
@@ -24,6 +23,7 @@ from paperlib.studies import thought
 from paperlib.studies.harder import MODULAR
 from paperlib.studies.tables import Case, Study
 from paperlib.tasks import modular
+from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 NOTEBOOK = "10_variables"

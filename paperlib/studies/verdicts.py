@@ -6,14 +6,13 @@ import re
 
 import pandas as pd
 
-from paperlib import released
 from paperlib.config import PLAIN
-from paperlib.lab import Lab
 from paperlib.report import analysis, claims
 from paperlib.report.analysis import DASH, listed
 from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN, PARTLY, Judged
 from paperlib.studies import catalogue, plain
 from paperlib.studies.tables import Case, Source
+from paperlib.workspace._lab import Lab
 
 CASES: list[Case] = sorted(
     (case for study in catalogue.having("JUDGED") for case in study.JUDGED), key=lambda c: c.claim
@@ -150,6 +149,3 @@ def in_brief(table: pd.DataFrame, rows: pd.DataFrame, lab: Lab) -> pd.DataFrame:
             answer += f"; about {max(map(int, needed))} seeds would settle it"
         lines.append((f"{claim}. {words}", answer, f"[{notebook[:2]}](notebooks/{notebook}.ipynb)"))
     return pd.DataFrame(lines, columns=["The paper says", "We find", "Notebook"])
-
-
-released.forward(__name__)

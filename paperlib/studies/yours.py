@@ -7,7 +7,7 @@ from itertools import product
 import pandas as pd
 
 from paperlib.config import LAPTOP, STUDY_SEEDS
-from paperlib.studies import sweeps
+from paperlib.testbed import _sweep as sweeps
 
 DAMPED = "Damped-df4ad9a1dd79"  # the label of the notebook's class; editing that class changes it
 

@@ -11,12 +11,13 @@ from statistics import fmean
 
 import torch
 
-from paperlib import data, devices, positions
+from paperlib import data, positions
+from paperlib._plumbing import devices
 from paperlib.batches import Examples
 from paperlib.config import DataConfig, RunConfig
 from paperlib.models import build_model
-from paperlib.problems import parse
 from paperlib.tasks import deep, modular
+from paperlib.tasks._parser import parse
 from paperlib.training import Trainer
 
 OVERHEAD = 6  # seconds a run spends on its data and on scoring

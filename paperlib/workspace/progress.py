@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from paperlib import console, files
+from paperlib._plumbing import console, files
 from paperlib.config import RunConfig
 from paperlib.training import History
 from paperlib.workspace import store

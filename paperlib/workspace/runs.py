@@ -16,7 +16,8 @@ import pandas as pd
 import safetensors.torch
 import torch
 
-from paperlib import __version__, devices, evaluation, tasks
+from paperlib import __version__, evaluation, tasks
+from paperlib._plumbing import devices
 from paperlib.config import OWN, RunConfig
 from paperlib.models import build_model
 from paperlib.training import train

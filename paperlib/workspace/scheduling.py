@@ -20,7 +20,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from paperlib import console, devices, files, tasks
+from paperlib import tasks
+from paperlib._plumbing import console, devices, files
 from paperlib.config import RunConfig
 from paperlib.workspace import executors, own, runs, store
 from paperlib.workspace.estimates import work

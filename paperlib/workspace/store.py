@@ -16,7 +16,8 @@ import pandas as pd
 import safetensors.torch
 from torch import nn
 
-from paperlib import released, tasks
+from paperlib import tasks
+from paperlib._plumbing.files import reading
 from paperlib.config import (
     OWN,
     DataConfig,
@@ -26,7 +27,6 @@ from paperlib.config import (
     check_choice,
     setting_name,
 )
-from paperlib.files import reading
 from paperlib.models import Transformer, build_model
 from paperlib.workspace import locations
 
@@ -221,6 +221,3 @@ def find(config: RunConfig, results: Path) -> Run | None:
 def stored(results: Path) -> list[Run]:
     """Every finished run in `results`."""
     return [Run.open(record.parent) for record in sorted(results.glob(f"[!.]*/{RECORD}"))]
-
-
-released.forward(__name__)

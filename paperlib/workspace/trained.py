@@ -13,11 +13,13 @@ import pandas as pd
 from safetensors import safe_open
 from torch import nn
 
-from paperlib import evaluation, files, halting, tasks, tokens
+from paperlib import evaluation, halting, tasks, tokens
+from paperlib._plumbing import files
 from paperlib.config import OWN, SHIPPED_MODELS, TEXT_MARKS, DataConfig, ModelConfig
 from paperlib.models import CLASSES, Transformer, config_of
-from paperlib.problems import Example, Problem, Text, as_problem
+from paperlib.problems import Example, Problem, Text
 from paperlib.tasks import rows
+from paperlib.tasks._parser import as_problem
 from paperlib.tasks.deep import ANY_SIZE
 from paperlib.tasks.mixed import GENERAL_DATA
 from paperlib.tasks.modular import MODULUS

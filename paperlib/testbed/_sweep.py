@@ -28,13 +28,13 @@ from paperlib.config import (
     setting_name,
 )
 from paperlib.experiments import Cell
-from paperlib.lab import Lab
 from paperlib.models import CLASSES, Transformer, build_model, takes_config
 from paperlib.report import effects, plots
 from paperlib.tasks import text
 from paperlib.tasks.chains import check_setting
 from paperlib.training import loss_of
 from paperlib.workspace import own, scheduling, variants
+from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 RESULTS = ["seed", "accuracy", "halting_step", "updates", "seconds", "folder"]

@@ -14,7 +14,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from paperlib import config, devices, files
+from paperlib import config
+from paperlib._plumbing import devices, files
 from paperlib.config import PRESETS, RunConfig, Setting
 from paperlib.experiments import PAPER_CELLS, Cell
 from paperlib.report import analysis, plots

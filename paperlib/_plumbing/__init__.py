@@ -1,0 +1,1 @@
+"""Devices, files, the terminal and imports. Nothing here knows of the paper."""

@@ -1,0 +1,1 @@
+"""Your own model or task: sweeps, their tables and their plots."""
