@@ -6,11 +6,11 @@ import re
 
 import pandas as pd
 
-from paperlib.config import PLAIN
+from paperlib.config import LAPTOP, PLAIN
 from paperlib.report import analysis, claims
 from paperlib.report.analysis import DASH, listed
 from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN, PARTLY, Judged
-from paperlib.studies import catalogue, plain
+from paperlib.studies import aim, catalogue, matched, plain
 from paperlib.studies.tables import Case, Source
 from paperlib.workspace._lab import Lab
 
@@ -149,3 +149,32 @@ def in_brief(table: pd.DataFrame, rows: pd.DataFrame, lab: Lab) -> pd.DataFrame:
             answer += f"; about {max(map(int, needed))} seeds would settle it"
         lines.append((f"{claim}. {words}", answer, f"[{notebook[:2]}](notebooks/{notebook}.ipynb)"))
     return pd.DataFrame(lines, columns=["The paper says", "We find", "Notebook"])
+
+
+def _front_page(table: pd.DataFrame, rows: pd.DataFrame, lab: Lab) -> pd.DataFrame:
+    """`in_brief`, but for the claims whose rule says more than all our results support."""
+    brief = in_brief(table, rows, lab).set_axis(table.claim)
+    found = brief["We find"].to_dict()
+    if lab.preset is LAPTOP:  # it is not the paper's model
+        many, few = plain.search()["validation, depth 2"].iloc[-2:]
+        ours = claims.by_depth(_test(lab), "1K/5K/0", 2).mean().mean()
+        found["C2"] = (
+            f"**Open**: the paper's Loop at width 128 scores {many:.2f} with 15K and {few:.2f} "
+            f"with 5K, on one seed; `laptop` scores {ours:.2f} with 5K"
+        )
+    if not lab.trains:
+        added = matched.factors(matched.ON_MENDED.counted(lab), "expected_steps")
+        asked, other = added.set_index("effect")["mean"].filter(like="chain)")
+        found["C6"] = (
+            f"**Not shown**: a dummy adds {asked:.2f} steps on the asked chain, and {other:.2f} "
+            "on another"
+        )
+        found["H1"] = "**Could not be tested** on the paper's model; it holds for our " + listed(
+            rows.query("claim == 'H1' and verdict == @HOLDS").case
+        )
+        leads = (text.split()[0] for text in aim.modular_lead_by_seeds()["Ponder's lead"][:-1])
+        found["H3"] = (
+            f"**Open**: three sets of seeds give `ponder-modular` a lead of {listed(leads)} in "
+            "accuracy"
+        )
+    return brief.assign(**{"We find": pd.Series(found)}).reset_index(drop=True)
