@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -26,6 +26,10 @@ AXES = {"n_equations": "Equations", "depth": "Depth"}
 
 class Picture(Figure):
     """A figure that shows itself in a notebook, with no pyplot state."""
+
+    def savefig(self, *args: Any, **options: Any) -> None:
+        with rc_context({"pdf.fonttype": 42}):  # TrueType: journals refuse the default, Type 3
+            super().savefig(*args, **options)
 
     def _repr_png_(self) -> bytes:
         self.savefig(buffer := io.BytesIO(), format="png", dpi=90)
@@ -125,7 +129,7 @@ def group_curves(curves: pd.DataFrame, y: str = "accuracy") -> Figure:
 
 def halting(histogram: pd.DataFrame, by: str, title: str) -> Figure:
     """For each value of `by`, where problems halt and any `mass` of p_n; then each seed's mean."""
-    figure, (*axes, means) = panels(histogram[by].nunique() + 1, 11.5, 3.5, sharey=False)
+    figure, (*axes, means) = panels(histogram[by].nunique() + 1, 12.5, 3.5, sharey=False)
     bars = {"mass": ("mass of $p_n$", COLOURS["ponder"]), "share": ("halting step", "silver")}
     bars = {column: style for column, style in bars.items() if column in histogram}
     main, width = next(iter(bars)), 0.8 / len(bars)
@@ -146,7 +150,7 @@ def halting(histogram: pd.DataFrame, by: str, title: str) -> Figure:
         ax.set_title(f"{panel} (n = {group['count'].sum():,})\n{facts}", fontsize=10)
         ax.set(xlabel="Step", xticks=shares.index, ylim=(0, 1.02))
     axes[0].set_ylabel("Share")
-    axes[0].legend(frameon=False, fontsize=8, loc="upper right")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.suptitle(title)
     return figure
 
