@@ -70,6 +70,8 @@ def accuracies(runs: Sequence[Run]) -> pd.DataFrame:
 
 def with_row_names(table: pd.DataFrame) -> pd.DataFrame:
     """A table of Table 1's runs under the paper's row names, which `smoke` would shrink."""
+    if table.setting.isin(PAPER_TABLE1.index).all():  # then some rows may be missing
+        return table.copy()
     names = dict(zip(table.setting.unique(), PAPER_TABLE1.index, strict=True))
     return table.assign(setting=table.setting.map(names))
 

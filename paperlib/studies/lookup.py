@@ -8,8 +8,8 @@ import pandas as pd
 
 from paperlib import evaluation
 from paperlib.config import MODELS
+from paperlib.report._tables import Study
 from paperlib.report.shortcuts import one_lookup
-from paperlib.studies.tables import Study
 from paperlib.tasks import mixed
 from paperlib.workspace import trained
 from paperlib.workspace._lab import Lab

@@ -1,8 +1,7 @@
-"""The rules of `docs/claims.md`, and the verdicts on C1–C5. The studies judge the others."""
+"""Verdicts as pairs of words, which `report._outcome.Outcome` replaces."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
 from itertools import combinations
 from typing import NamedTuple
 
@@ -10,58 +9,38 @@ import pandas as pd
 
 from paperlib.config import MODELS
 from paperlib.report import effects
+from paperlib.report._halts import SHOWN, UNITS
+from paperlib.report._outcome import (
+    ACCURACY_MARGIN,
+    FAILS,
+    HOLDS,
+    INCONCLUSIVE,
+    MIN_SEEDS,
+    NOT_RUN,
+    STEP_MARGIN,
+    Rule,
+    all_of,
+    learners,
+    learnt,
+    learnt_by_all,
+    no_difference,
+    rises,
+)
+from paperlib.report._verdicts import CEILING, by_depth
+from paperlib.report._wording import CLAIMS
 from paperlib.report.analysis import LEARNT as LEARNT
 from paperlib.report.analysis import listed
 from paperlib.report.effects import Interval
 
-HOLDS, FAILS, INCONCLUSIVE, NOT_RUN = "holds", "does not hold", "inconclusive", "not run"
-PARTLY, UNTESTABLE = "holds in part", "cannot be tested"
 NONE_LEARNT = " No Ponder learnt its task."
 
-ACCURACY_MARGIN = 0.02  # "no difference" needs an interval inside ± this ...
-STEP_MARGIN = 0.25  # ... or this many steps for each added level, dummy or link
-MIN_SEEDS = 5  # for "learnt", which takes four seeds in five
-MIN_RUNS = 3  # or, with fewer seeds, all of at least this many runs
-CEILING = 0.5  # share of a group that halts at step N
-
-# Figures 3 and 4, by what each varies: the problems that it shows, and the unit of its slope.
-SHOWN = {"n_equations": "depth == 2", "depth": "n_equations == 4"}
-UNITS = {"n_equations": "added dummy", "depth": "level of depth"}
-
 Judged = tuple[str, str]  # a verdict and our evidence
-Rule = Callable[[Interval, float], str]  # an effect and a margin -> a verdict
 
 
 class Outcome(NamedTuple):
     effect: Interval
     verdict: str
     note: str = ""
-
-
-# Each claim in our words, and what the paper offers for it.
-CLAIMS = {
-    "C1": (
-        "The three models differ little in accuracy.",
-        "Table 1: gaps of 0.31, 0.06, 0.09, 0.09 and 0.00, row by row.",
-    ),
-    "C2": (
-        "5K problems are too few to learn depth 2; 15K are enough.",
-        "Table 1: 0.35–0.44 with 5K, 0.91–1.00 with 15K.",
-    ),
-    "C3": (
-        "Once depth 2 is learnt, 5K problems are enough for depth 3.",
-        "Table 1: 0.99 for Loop and Ponder on 1K/15K/5K.",
-    ),
-    "C4": ("Ponder takes more steps as dummies are added.", "Figure 3."),
-    "C5": ("At a fixed number of equations, its steps do not follow depth.", "Figure 4."),
-    "C6": (
-        "Its steps reflect the length of the chain in the context.",
-        "Its reading of Figures 3 and 4; no separate test.",
-    ),
-    "H1": ("It works out every variable, asked for or not.", "A hypothesis, left untested."),
-    "H2": ("It can think longer on harder problems.", "Its aim, left for later."),
-    "H3": ("It generalises better for choosing its steps.", "The same aim."),
-}
 
 
 def table(
@@ -84,32 +63,6 @@ def summary(verdicts: pd.DataFrame, n_seeds: int) -> str:
     return text + f' "Learnt" takes {MIN_SEEDS} seeds to judge.' * (n_seeds < MIN_SEEDS)
 
 
-def all_of(verdicts: Iterable[str]) -> str:
-    """A claim with several parts fails if one does, and holds if all do."""
-    found = set(verdicts)
-    return FAILS if FAILS in found else HOLDS if found == {HOLDS} else INCONCLUSIVE
-
-
-def over_cases(verdicts: Iterable[str]) -> str:
-    """For a claim that is judged apart for several models or settings."""
-    found = set(verdicts)
-    if HOLDS in found:
-        return HOLDS if len(found) == 1 else PARTLY
-    return FAILS if found - {UNTESTABLE} == {FAILS} else INCONCLUSIVE
-
-
-def no_difference(difference: Interval, margin: float) -> str:
-    if difference.within(margin):
-        return HOLDS
-    return FAILS if difference.low > margin or difference.high < -margin else INCONCLUSIVE
-
-
-def rises(difference: Interval, margin: float) -> str:
-    if difference.high < margin:
-        return FAILS
-    return HOLDS if difference.low > 0 else INCONCLUSIVE
-
-
 def seeds_to_settle(each: pd.Series, rule: Rule, margin: float) -> str:
     """A sentence on how many seeds would give a verdict, at the mean and spread of `each`."""
     if each.count() < 2:
@@ -125,25 +78,6 @@ def outcome(each: pd.Series, rule: Rule, margin: float, note: str = "") -> Outco
     verdict = rule(effect := effects.interval(each), margin)
     advice = seeds_to_settle(each, rule, margin) if verdict == INCONCLUSIVE else ""
     return Outcome(effect, verdict, note + advice)
-
-
-def learnt(accuracies: pd.Series) -> bool | None:
-    """True on at least four seeds in five, False on at most one, and otherwise None."""
-    share = (accuracies >= LEARNT).mean()
-    if len(accuracies) < MIN_SEEDS or 1 / 5 < share < 4 / 5:
-        return None
-    return bool(share >= 4 / 5)
-
-
-def learnt_by_all(accuracies: pd.Series) -> bool | None:
-    """For a recipe with too few seeds, over all its runs: True if all reach it, False if none."""
-    passed = accuracies >= LEARNT
-    return bool(passed.all()) if len(passed) >= MIN_RUNS and passed.nunique() == 1 else None
-
-
-def learners(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows of the runs that learnt their task or, if none did, all of them."""
-    return table[table.learnt] if "learnt" in table and table.learnt.any() else table
 
 
 def model_gaps(test: pd.DataFrame, comparisons: int = 1) -> pd.DataFrame:
@@ -178,12 +112,6 @@ def c1(test: pd.DataFrame) -> Judged:
         each = effects.differences(row, "model", first, second, "correct")
         ours += seeds_to_settle(each, no_difference, ACCURACY_MARGIN)
     return all_of(rows), ours
-
-
-def by_depth(test: pd.DataFrame, setting: str, depth: int) -> pd.DataFrame:
-    """Test accuracy at one depth: a row for each seed, a column for each model."""
-    rows = test[(test.setting == setting) & (test.depth == depth)]
-    return rows.groupby(["seed", "model"], sort=False).correct.mean().unstack(sort=False)
 
 
 def _expect(accuracies: pd.DataFrame, is_learnt: bool, pooled: bool) -> list[str]:

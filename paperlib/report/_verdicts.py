@@ -1,0 +1,331 @@
+"""The test of each claim, as `docs/claims.md` gives it. C1–C3 read Table 1, and the others read
+stored tables, so a study that has not been run leaves its case out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from typing import NamedTuple
+
+import pandas as pd
+
+from paperlib.config import MAX_EQUATIONS, MODELS
+from paperlib.report import _halts, _outcome, analysis, effects
+from paperlib.report._outcome import (
+    ACCURACY_MARGIN,
+    FAILS,
+    FAITHFUL_LEARNT,
+    HOLDS,
+    INCONCLUSIVE,
+    MIN_RUNS,
+    NOT_RUN,
+    STEP_MARGIN,
+    Outcome,
+    all_of,
+    judged,
+    no_difference,
+    rises,
+)
+from paperlib.report._tables import Tables
+from paperlib.workspace._lab import Lab
+
+CEILING = 0.5  # the share of a group that may halt at step N
+FOUND_MARGIN = 0.1  # H1's, in the share of values found
+CONTROL = 0.75  # the share of values known to be there that H1's test must find
+TRAINED_DEPTH = 4  # of the modular and the deep models
+
+# C1–C3. `test` has the test predictions of Table 1's runs, and `preset` is their preset's name.
+
+
+def c1(test: pd.DataFrame, preset: str) -> Outcome:
+    """A part for each row and pair of models. The estimate is the widest gap."""
+    gaps = {}
+    for setting, row in test.groupby("setting", sort=False):
+        seeds = row.groupby("model").seed.nunique().reindex(MODELS, fill_value=0)
+        if preset != "faithful" or seeds.min() >= MIN_RUNS:
+            for pair in combinations(MODELS, 2):
+                gaps[setting, pair] = effects.differences(row, "model", *pair, "correct")
+    if not gaps:
+        return Outcome("C1")
+    parts = tuple(
+        judged(each, no_difference, ACCURACY_MARGIN, setting=setting, pair=pair)
+        for (setting, pair), each in gaps.items()
+    )
+    widest = sorted(parts, key=lambda part: -abs(part.estimate))
+    result = all_of(part.result for part in parts)
+    corrected = (effects.interval(each, comparisons=len(gaps)) for each in gaps.values())
+    milder = all_of(no_difference(gap, ACCURACY_MARGIN) for gap in corrected)
+    needed = next((part.needed for part in widest if part.result == result), 0)
+    facts = {**widest[0].facts, "corrected": milder}
+    return replace(widest[0], claim="C1", result=result, needed=needed, facts=facts, parts=parts)
+
+
+def by_depth(test: pd.DataFrame, setting: str, depth: int) -> pd.DataFrame:
+    """Test accuracy at one depth: a row for each seed, a column for each model."""
+    rows = test[(test.setting == setting) & (test.depth == depth)]
+    return rows.groupby(["seed", "model"], sort=False).correct.mean().unstack(sort=False)
+
+
+def _result(expected: bool, *learnt: bool | None) -> str:
+    return all_of({expected: HOLDS, not expected: FAILS, None: INCONCLUSIVE}[x] for x in learnt)
+
+
+def _learnt(accuracies: pd.DataFrame, preset: str) -> list[bool | None]:
+    """For each model or, where a preset has too few seeds for that, for all their runs at once."""
+    if preset == "faithful":
+        return [_outcome.learnt_by_all(accuracies.stack().dropna(), FAITHFUL_LEARNT)]
+    if preset == "plain" and accuracies.count().min() < _outcome.MIN_SEEDS:
+        return [_outcome.learnt_by_all(accuracies.stack().dropna())]
+    return [_outcome.learnt(accuracies[model]) for model in accuracies]
+
+
+def _of_accuracy(claim: str, result: str, preset: str, **accuracies: pd.DataFrame) -> Outcome:
+    """The estimate is the first of `accuracies`, and the margin the accuracy that counts."""
+    each = next(iter(accuracies.values())).mean(axis=1)
+    margin = FAITHFUL_LEARNT if preset == "faithful" else analysis.LEARNT
+    return Outcome(claim, "", effects.interval(each), margin, result, facts=accuracies)
+
+
+def c2(test: pd.DataFrame, preset: str) -> Outcome:
+    """Depth 2 is not learnt from `few` problems, and is from `many`."""
+    few, many = by_depth(test, "1K/5K/0", 2), by_depth(test, "1K/15K/0", 2)
+    if preset != "faithful":
+        both = _result(False, *_learnt(few, preset)), _result(True, *_learnt(many, preset))
+        return _of_accuracy("C2", all_of(both), preset, few=few, many=many)
+    parts = []
+    for model in MODELS:
+        own = [rows.reindex(columns=[model]).dropna() for rows in (few, many)]
+        part = Outcome("C2")
+        if min(map(len, own)) >= MIN_RUNS:
+            with_few, with_many = (_outcome.learnt_on_three(rows[model]) for rows in own)
+            result = all_of([_result(False, with_few), _result(True, with_many)])
+            part = _of_accuracy("C2", result, preset, few=own[0], many=own[1])
+        parts.append(replace(part, case=model.title()))
+    whole = _of_accuracy("C2", whole_of("C2", parts).result, preset, few=few, many=many)
+    return replace(whole, parts=tuple(parts))
+
+
+def c3(test: pd.DataFrame, preset: str) -> Outcome:
+    """Depth 3 is learnt, given the `premise` that depth 2 is."""
+    premise, deep = (by_depth(test, "1K/15K/5K", depth) for depth in (2, 3))
+    if deep.empty:
+        return Outcome("C3")
+    if _result(True, *_learnt(premise, preset)) != HOLDS:
+        return _of_accuracy("C3", INCONCLUSIVE, preset, deep=deep, premise=premise)
+    return _of_accuracy("C3", _result(True, *_learnt(deep, preset)), preset, deep=deep)
+
+
+def of_table1(test: pd.DataFrame, preset: str) -> list[Outcome]:
+    return [c1(test, preset), c2(test, preset), c3(test, preset)]
+
+
+# The other claims. Each test is given the rows of one case.
+
+
+def halting_slope(fresh: pd.DataFrame, x: str) -> Outcome:
+    """C4 if `x` is "n_equations", and C5 if it is "depth"."""
+    scored, is_rise = _outcome.learners(fresh).query(_halts.SHOWN[x]), x == "n_equations"
+    each = effects.slopes(scored, x, "expected_steps")
+    found = judged(each, rises if is_rise else no_difference, STEP_MARGIN)
+    found = replace(found, unit=f"steps per {_halts.UNITS[x]}")
+    if not scored.learnt.any():
+        return _none_learnt(found)
+    if (most := scored.groupby(["seed", x]).at_ceiling.mean().groupby(x).mean().max()) > CEILING:
+        result = found.result if is_rise else INCONCLUSIVE
+        return replace(found, result=result, facts={"at_ceiling": most})
+    return found
+
+
+def _none_learnt(found: Outcome) -> Outcome:
+    return replace(found, result=INCONCLUSIVE, needed=0, facts={"none_learnt": True})
+
+
+def per_dummy(table: pd.DataFrame, kind: str) -> pd.Series:
+    """For each seed, the expected steps that a dummy of this kind adds at depth 2."""
+    rows = table[(table.kind == kind) & (table.depth == 2) & (table.needed_digits == 0)]
+    return effects.slopes(rows, "dummies", "expected_steps")
+
+
+def per_link(table: pd.DataFrame) -> Outcome:
+    """C6: the steps that a dummy adds if it lengthens the chain, over one that branches off."""
+    short = table[table.depth + table.dummies <= MAX_EQUATIONS]
+    each, within = (per_dummy(rows, "chain") - per_dummy(rows, "branch") for rows in (table, short))
+    asked, other = per_dummy(table, "chain"), per_dummy(table, "second_chain")
+    apart = judged(asked - other, rises, STEP_MARGIN, asked=asked.mean(), other=other.mean())
+    return judged(each, rises, STEP_MARGIN, within_four=effects.interval(within), apart=apart)
+
+
+def controls(table: pd.DataFrame) -> tuple[float, float]:
+    """The shares found of bare constants that nobody asked for, and of variables that were."""
+    constants = table.query("depth == 1 and case == 'never asked'")
+    return constants.share.mean(), table.query("case == 'asked before'").share.mean()
+
+
+def never_asked(table: pd.DataFrame) -> Outcome:
+    """H1: the lead of a variable that was never asked for over a fresh start."""
+    gap = partial(effects.differences, table[table.depth == table.depth.max()], "case", y="share")
+    lead = judged(gap("never asked", "fresh start"), rises, FOUND_MARGIN)
+    if min(found := controls(table)) < CONTROL:
+        return replace(lead, result=_outcome.UNTESTABLE, needed=0, facts={"controls": found})
+    patched = gap("donor's states, donor's value", "own states, donor's value")
+    follows = judged(patched, rises, FOUND_MARGIN)
+    as_often = judged(gap("never asked", "asked before"), no_difference, FOUND_MARGIN)
+    result = all_of(part.result for part in (lead, follows, as_often))
+    needed = max(part.needed for part in (lead, follows, as_often)) if result != FAILS else 0
+    facts = {"follows_donor": follows.interval, "against_asked": as_often.interval}
+    return replace(lead, result=result, needed=needed, facts=facts)
+
+
+def deep_steps(table: pd.DataFrame) -> Outcome:
+    """H2, as are the next two."""
+    return judged(effects.slopes(table, "depth"), rises, STEP_MARGIN)
+
+
+def modular_steps(table: pd.DataFrame) -> Outcome:
+    each = effects.slopes(table.query("operator == 'mixed'"), "depth", "expected_steps")
+    return judged(each, rises, STEP_MARGIN)
+
+
+def _longest(table: pd.DataFrame, y: str, by: str) -> pd.DataFrame:
+    """The mean of `y` over all problems of three digits and three, for each seed and `by`."""
+    rows = table.query("digits == '3 and 3'").assign(total=lambda rows: rows[y] * rows.n)
+    sums = rows.groupby(["seed", by])[["total", "n"]].sum()
+    return (sums.total / sums.n).reset_index(name=y)
+
+
+def digit_steps(table: pd.DataFrame) -> Outcome:
+    steps = _longest(table, "steps", "operation")
+    each = effects.differences(steps, "operation", "product", "sum", "steps")
+    return judged(each, rises, STEP_MARGIN)
+
+
+def lead(scores: pd.DataFrame) -> Outcome:
+    """H3: Ponder's accuracy less that of the most accurate other `name`."""
+    others = scores[scores.name != "Ponder"].groupby("name").accuracy.mean()
+    best = max(others.index, key=others.get, default="nothing")
+    each = effects.differences(scores, "name", "Ponder", best, "accuracy")
+    return judged(each, rises, ACCURACY_MARGIN, baseline=best)
+
+
+def deep_lead(table: pd.DataFrame) -> Outcome:
+    return lead(table[table.depth > TRAINED_DEPTH])
+
+
+def modular_lead(table: pd.DataFrame) -> Outcome:
+    rows = table[(table.operator == "mixed") & (table.depth > TRAINED_DEPTH)]
+    loop = rows.query("kind == 'loop'").query("steps == steps.max()").assign(name="Loop, all steps")
+    return lead(pd.concat([rows.query("kind == 'ponder'").assign(name="Ponder"), loop]))
+
+
+def digit_lead(table: pd.DataFrame) -> Outcome:
+    products = table.query("operation == 'product'")
+    return lead(_longest(products.assign(name=products.kind.str.title()), "accuracy", "name"))
+
+
+Source = Callable[[Lab], pd.DataFrame | None]  # rows with `model`, `seed` and `learnt`
+
+
+class Case(NamedTuple):
+    """One model or setting for which a claim is judged."""
+
+    claim: str
+    name: str | Callable[[Lab], str]
+    unit: str
+    judge: Callable[[pd.DataFrame], Outcome]  # given the rows of the runs that learnt
+    table: Source
+    earlier: Source | None = None  # the published seeds that had been read when the rule was fixed
+
+
+def _halting_case(claim: str, x: str, cells: str) -> Case:
+    def measured(lab: Lab) -> pd.DataFrame | None:
+        if cells == "halts":  # the paper's own runs, which are trained and measured if need be
+            _halts.STUDIES[cells].table(lab)
+        if (table := _halts.STUDIES[cells].stored(lab)) is None:
+            return None
+        return _halts.means(table).merge(table[["seed", "learnt"]].drop_duplicates())
+
+    def earlier(lab: Lab) -> pd.DataFrame | None:
+        return analysis.predictions(lab.runs("figures"), "fresh") if cells == "halts" else None
+
+    name, unit = partial(_halts.name_of, cells), f"steps per {_halts.UNITS[x]}"
+    return Case(claim, name, unit, partial(halting_slope, x=x), measured, earlier)
+
+
+def _case(claim: str, model: str, unit: str, judge: Callable, study: str, *cells: str) -> Case:
+    """`cells` name the experiment that counts, and any earlier one. Only H3 reads baselines."""
+
+    def rows(experiment: str, lab: Lab) -> pd.DataFrame | None:
+        table = Tables(study, experiment).stored(lab)
+        return table if table is None or claim == "H3" else table[table.model == model]
+
+    return Case(claim, f"`{model}`", unit, judge, *(partial(rows, each) for each in cells))
+
+
+_LEVEL, _TIMES = "steps per level of depth", "steps for × over +"
+_FOUND, _LEAD = "accuracy over a fresh start", "accuracy over the best baseline"
+CASES = [
+    *(_halting_case("C4", "n_equations", cells) for cells in _halts.LOSSES),
+    _halting_case("C5", "depth", "halts"),
+    _case("C6", "ponder-general", "steps per link", per_link, "matched", "mended", "general"),
+    _case("H1", "ponder-modular", _FOUND, never_asked, "interrupted", "interrupted"),
+    _case("H1", "ponder", _FOUND, never_asked, "interrupted", "interrupted"),
+    _case("H2", "ponder-deep", _LEVEL, deep_steps, "deep", "deep_pair", "deep"),
+    _case("H2", "ponder-modular", _LEVEL, modular_steps, "deeper", "modular_ponder", "deeper"),
+    _case("H2", "ponder-digits", _TIMES, digit_steps, "digits", "digits_pair", "digits"),
+    _case("H3", "ponder-deep", _LEAD, deep_lead, "deep", "deep_pair", "deep"),
+    _case("H3", "ponder-modular", _LEAD, modular_lead, "deeper", "modular_pair", "deeper"),
+    _case("H3", "ponder-digits", _LEAD, digit_lead, "digits", "digits_pair"),
+]
+
+
+def of_case(case: Case, table: pd.DataFrame, lab: Lab) -> Outcome:
+    """A run that did not learn its task is left out, and counted."""
+    if table[table.model.str.startswith("ponder")].learnt.any():
+        found = case.judge(table[table.learnt])
+    else:
+        found = _none_learnt(case.judge(table))
+    failed = table[~table.learnt].drop_duplicates(["model", "seed"])
+    facts = {**found.facts, "trained": table.seed.nunique(), "left_out": len(failed)}
+    name = case.name if isinstance(case.name, str) else case.name(lab)
+    return replace(found, claim=case.claim, case=name, unit=case.unit, facts=facts)
+
+
+def cases(lab: Lab, *claims: str, model: str = "", earlier: bool = False) -> list[Outcome]:
+    """Each case whose tables the workspace has, of all claims and models or of those named.
+
+    With `earlier`, they are on the published seeds that had been read when the rules were fixed.
+    """
+    lab, found = Lab() if earlier else lab, []
+    for case in CASES:
+        source = case.earlier if earlier else case.table
+        wanted = (not claims or case.claim in claims) and (not model or case.name == f"`{model}`")
+        if wanted and source and (table := source(lab)) is not None:
+            found.append(of_case(case, table, lab))
+    return found
+
+
+def modular_leads() -> list[Outcome]:
+    """H3 for `ponder-modular` on each published set of seeds, and last on all of them."""
+    sets = [Tables("deeper", x).stored(Lab()) for x in ("deeper", "modular_pair", "modular_repeat")]
+    named = {f"{x.seed.min()}–{x.seed.max()}": x for x in sets if x is not None}
+    case = partial(Case, "H3", unit=_LEAD, judge=modular_lead, table=lambda _: None)
+    return [of_case(case(name), x, Lab()) for name, x in (named | {"all": pd.concat(sets)}).items()]
+
+
+def whole_of(claim: str, each: list[Outcome]) -> Outcome:
+    """A claim over its cases in `each`, with the estimate of the first that holds, if any."""
+    parts = tuple(part for part in each if part.claim == claim)
+    if all(part.result == NOT_RUN for part in parts):
+        return Outcome(claim, parts=parts)
+    first = max(parts, key=lambda part: part.result == HOLDS)
+    result, needed = _outcome.over_cases(x.result for x in parts), max(x.needed for x in parts)
+    return replace(first, result=result, needed=needed, parts=parts)
+
+
+def of_claims(lab: Lab) -> list[Outcome]:
+    """All nine, under the lab's preset."""
+    test = analysis.with_row_names(analysis.predictions(lab.runs("table1"), "test"))
+    each, claims = cases(lab), dict.fromkeys(case.claim for case in CASES)
+    return of_table1(test, lab.preset.name) + [whole_of(claim, each) for claim in claims]

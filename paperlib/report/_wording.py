@@ -1,0 +1,179 @@
+"""Outcomes in, words and tables out. Nothing reads these words back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import pandas as pd
+
+from paperlib.report._outcome import (
+    FAILS,
+    HOLDS,
+    INCONCLUSIVE,
+    NOT_RUN,
+    PARTLY,
+    UNTESTABLE,
+    Outcome,
+    all_of,
+)
+from paperlib.report.analysis import DASH, listed
+
+# Each claim in our words, and what the paper offers for it.
+CLAIMS = {
+    "C1": (
+        "The three models differ little in accuracy.",
+        "Table 1: gaps of 0.31, 0.06, 0.09, 0.09 and 0.00, row by row.",
+    ),
+    "C2": (
+        "5K problems are too few to learn depth 2; 15K are enough.",
+        "Table 1: 0.35–0.44 with 5K, 0.91–1.00 with 15K.",
+    ),
+    "C3": (
+        "Once depth 2 is learnt, 5K problems are enough for depth 3.",
+        "Table 1: 0.99 for Loop and Ponder on 1K/15K/5K.",
+    ),
+    "C4": ("Ponder takes more steps as dummies are added.", "Figure 3."),
+    "C5": ("At a fixed number of equations, its steps do not follow depth.", "Figure 4."),
+    "C6": (
+        "Its steps reflect the length of the chain in the context.",
+        "Its reading of Figures 3 and 4; no separate test.",
+    ),
+    "H1": ("It works out every variable, asked for or not.", "A hypothesis, left untested."),
+    "H2": ("It can think longer on harder problems.", "Its aim, left for later."),
+    "H3": ("It generalises better for choosing its steps.", "The same aim."),
+}
+WORDS = {HOLDS: "Yes", FAILS: "No", INCONCLUSIVE: "Open", UNTESTABLE: "Untestable"}
+WORDS[NOT_RUN] = "Not run"
+# A sentence for each of an outcome's facts that a reader needs.
+NOTES = {
+    "none_learnt": "No Ponder learnt its task.",
+    "at_ceiling": "{:.0%} on step N.",
+    "within_four": "Within the paper's four equations: {}.",
+    "controls": "The test finds {0[0]:.0%} of bare constants, {0[1]:.0%} of asked variables.",
+    "follows_donor": "A donor's states raise its value's share by {}.",
+    "against_asked": "Against a variable that was asked for: {}.",
+    "baseline": "Best baseline: {}.",
+}
+
+
+def note(found: Outcome) -> str:
+    """What else was measured, and how many seeds would settle an open result."""
+    notes = [NOTES[name].format(fact) for name, fact in found.facts.items() if name in NOTES]
+    if found.needed == math.inf:
+        notes.append("It lies so near the margin that 1,000 seeds would not settle it.")
+    elif found.needed:
+        notes.append(f"At this mean and spread, {found.needed} seeds would settle it.")
+    return " ".join(notes)
+
+
+def _format(found: Outcome) -> str:
+    return "+z.3f" if found.claim in ("C1", "H3") else "+z.2f"
+
+
+def effect(found: Outcome) -> str:
+    """Such as "+0.41 [+0.37, +0.45] steps per added dummy.", and then its `note`."""
+    return f"{found.interval:{_format(found)}} {found.unit}. {note(found)}".strip()
+
+
+def case_rows(cases: Sequence[Outcome]) -> pd.DataFrame:
+    """For a CSV."""
+    rows = (
+        (x.claim, x.case, x.unit, x.facts["trained"], x.facts["left_out"], x.result, note(x))
+        + x.interval
+        for x in cases
+    )
+    columns = "claim case unit seeds left_out verdict note mean low high"
+    return pd.DataFrame(rows, columns=columns.split())
+
+
+def case_table(cases: Sequence[Outcome]) -> str:
+    """As Markdown."""
+    if not cases:
+        return "No study of these claims is in this workspace."
+    rows = ((x.claim, x.case, x.seeds, x.facts["left_out"], effect(x), x.result) for x in cases)
+    columns = ["Claim", "Case", "Seeds counted", "Runs left out", "Effect", "Verdict"]
+    table = pd.DataFrame(rows, columns=columns)
+    return table.assign(Verdict="**" + table.Verdict + "**").to_markdown(index=False)
+
+
+def _pair(gap: Outcome) -> str:
+    return " − ".join(map(str.title, gap.facts["pair"]))
+
+
+def gap_rows(c1: Outcome) -> pd.DataFrame:
+    """For each row of Table 1 and pair of models: their gap in accuracy, and its verdict."""
+    rows = ((gap.facts["setting"], _pair(gap), *gap.interval, gap.result) for gap in c1.parts)
+    return pd.DataFrame(rows, columns=["setting", "pair", "mean", "low", "high", "verdict"])
+
+
+def _gaps(c1: Outcome) -> str:
+    rows = gap_rows(c1).groupby("setting", sort=False).verdict.agg(all_of)
+    others = rows[rows != HOLDS]
+    parts = [f"Holds on {len(rows) - len(others)} of {len(rows)} rows"]
+    parts += [f"{v} on {listed(row.index)}" for v, row in others.groupby(others, sort=False)]
+    if min(gap.seeds for gap in c1.parts) < 2:
+        parts = ["One seed gives no interval"]
+    text = f"{'; '.join(parts)}. Widest gap: {_pair(c1)}, {c1.interval:+z.3f}. {note(c1)}".strip()
+    if c1.result == FAILS != (milder := c1.facts["corrected"]):
+        text += f" Corrected for its {len(c1.parts)} comparisons, the verdict would be {milder}."
+    return text
+
+
+def evidence(whole: Outcome) -> str:
+    """What a whole claim's result rests on."""
+
+    def tally(name: str) -> str:
+        runs = whole.facts[name].stack().dropna()
+        return f"{(runs >= whole.margin).sum()} of {len(runs)} runs (lowest {runs.min():.3f})"
+
+    if whole.result == NOT_RUN:
+        return "The runs that it needs are not in this workspace."
+    if whole.claim == "C1":
+        return _gaps(whole)
+    if whole.claim == "C2":
+        each = "".join(f" {part.case}: {part.result}." for part in whole.parts)
+        both = f"in {tally('few')} with 5K, and in {tally('many')} with 15K"
+        return f"Depth 2 reaches {whole.margin} {both}.{each}"
+    if whole.claim == "C3":
+        unmet = f" Depth 2 does in {tally('premise')}." if "premise" in whole.facts else ""
+        return f"On 1K/15K/5K, depth 3 reaches {whole.margin} in {tally('deep')}.{unmet}"
+    return "; ".join(f"{x.case}: {x.result}, {x.interval:{_format(x)}}" for x in whole.parts) + "."
+
+
+def claim_rows(claims: Sequence[Outcome]) -> pd.DataFrame:
+    """For a CSV."""
+    rows = ((x.claim, x.result, *CLAIMS[x.claim], evidence(x)) for x in claims)
+    return pd.DataFrame(rows, columns=["claim", "verdict", "statement", "paper", "ours"])
+
+
+def claim_table(claims: Sequence[Outcome]) -> str:
+    """As Markdown."""
+    rows = claim_rows(claims)
+    shown = rows.assign(
+        claim=rows.claim + ". " + rows.statement, verdict="**" + rows.verdict + "**"
+    )
+    return shown.drop(columns="statement").rename(columns=str.capitalize).to_markdown(index=False)
+
+
+def brief(whole: Outcome) -> str:
+    """Yes, no or the cases in which a claim holds, and one number."""
+    if whole.result == NOT_RUN:
+        return DASH
+    cases = {result: [x.case for x in whole.parts if x.result == result] for result in WORDS}
+    number = f"{whole.estimate:{_format(whole)}} {whole.unit}"
+    if whole.claim == "C1":
+        number = f"gaps up to {abs(whole.estimate):.3f} in accuracy"
+    elif whole.claim == "C2":
+        many = whole.facts["many"].stack().mean()
+        number = f"accuracy {many:.2f} with 15K and {whole.estimate:.2f} with 5K"
+    elif whole.claim == "C3":
+        number = f"accuracy {whole.estimate:.2f}"
+    elif len(whole.parts) > 1 and (whole.result != PARTLY or len(cases[HOLDS]) > 1):
+        number += f" in {whole.case}"
+    if whole.result == PARTLY:
+        holding = listed(cases.pop(HOLDS))
+        others = (f"; {WORDS[x].lower()} for {listed(cases[x])}" for x in cases if cases[x])
+        return f"**Yes, for {holding}**: {number}{''.join(others)}"
+    advice = f"; about {whole.needed} seeds would settle it" * (0 < whole.needed < math.inf)
+    return f"**{WORDS[whole.result]}**: {number}{advice}"
