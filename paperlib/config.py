@@ -10,7 +10,7 @@ import numbers
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 VARIABLES = "abcde"
 VOCABULARY = "_^|$0123456789+=," + VARIABLES  # starts with [PAD], [CLS], [SEP], [END]
@@ -225,6 +225,23 @@ class RunConfig(_Settings):
         return [*(self.parent.lineage() if self.parent else []), self]
 
 
+class Stage(NamedTuple):
+    """One phase of training, such as pretraining or a step of a curriculum."""
+
+    model: ModelConfig
+    data: DataConfig
+    recipe: Recipe
+
+
+def in_stages(stages: Iterable[Stage], seed: int = 0, parent: RunConfig | None = None) -> RunConfig:
+    """The run of the last stage. Each starts from the weights of the one before, or of `parent`."""
+    for stage in stages:
+        parent = RunConfig(*stage, seed, parent)
+    if parent is None:
+        raise ValueError("a run needs at least one stage")
+    return parent
+
+
 @dataclass(frozen=True)
 class Preset:
     name: str
@@ -232,7 +249,7 @@ class Preset:
     pretraining: Recipe
     fine_tuning: Recipe
     generalising: Recipe  # from the paper's task to every kind of dummy
-    betas: tuple[float, ...]  # Ponder is trained with each; `analysis.choose_beta` picks one
+    betas: tuple[float, ...]  # Ponder is trained with each; `Lab` picks one
     ponder_epochs: int | None = None  # replaces `max_epochs` for Ponder
     data: DataConfig = field(default_factory=DataConfig)
     fresh: int = 1000  # problems per group in Figures 3 and 4
@@ -244,17 +261,20 @@ class Preset:
         self, kind: str, setting: Setting | None, seed: int = 0, beta: float | None = None
     ) -> RunConfig:
         """One cell's config; with no setting, its pretraining."""
-        recipe = self.pretraining if setting is None else self.fine_tuning
+        return in_stages(self._stages(kind, setting, beta), seed)
+
+    def _stages(self, kind: str, setting: Setting | None, beta: float | None) -> list[Stage]:
+        model, recipes = replace(self.model, kind=kind), [self.pretraining, self.fine_tuning]
         if kind == "ponder":
-            chosen = self.betas[0] if beta is None else beta
-            recipe = replace(recipe, beta=chosen, max_epochs=self.ponder_epochs)
-        model = replace(self.model, kind=kind)
-        if setting is None:
-            return RunConfig(model, self.data, recipe, seed)
-        setting = as_setting(setting)
-        sizes = as_setting([-(-count // self.shrink) for count in setting])
-        data = replace(self.data, setting=sizes, fresh=self.fresh if setting == FIGURES else 0)
-        return RunConfig(model, data, recipe, seed, parent=self.run(kind, None, seed, beta))
+            beta = self.betas[0] if beta is None else beta
+            recipes = [replace(each, beta=beta, max_epochs=self.ponder_epochs) for each in recipes]
+        stages = [Stage(model, self.data, recipes[0])]
+        if setting is not None:
+            setting = as_setting(setting)
+            sizes = as_setting([-(-count // self.shrink) for count in setting])
+            data = replace(self.data, setting=sizes, fresh=self.fresh if setting == FIGURES else 0)
+            stages.append(Stage(model, data, recipes[1]))
+        return stages
 
 
 PAPER = Preset(

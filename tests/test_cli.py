@@ -14,10 +14,9 @@ from paperlib import evaluation
 from paperlib.commands import cli
 from paperlib.commands import solve as solve_command
 from paperlib.config import BETAS, FIGURES, PAPER
-from paperlib.report.analysis import choose_beta
 from paperlib.training import Diverged
 from paperlib.workspace import runs, scheduling
-from paperlib.workspace._lab import Lab
+from paperlib.workspace._lab import Lab, choose_beta
 from paperlib.workspace.store import Run
 
 LINES = ["a=40, b=a+30, b=?", "e=34, c=e+3, e=?"]

@@ -11,8 +11,8 @@ from paperlib.config import MODELS, PONDER_DECODERS, SMOKE
 from paperlib.evaluation import _answers, halting_logits, score
 from paperlib.models import Loop, Ponder
 from paperlib.studies import exits
-from paperlib.studies.catalogue import SHIPPED
 from paperlib.training import losses, outputs
+from paperlib.workspace._catalogue import SHIPPED
 from paperlib.workspace.trained import UnfamiliarProblem
 
 EASY = "a=1, b=a+1, b=?"

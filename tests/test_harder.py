@@ -18,10 +18,10 @@ from paperlib.config import LAPTOP, MODULAR_VOCABULARY, SMOKE
 from paperlib.report import claims
 from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE
 from paperlib.studies import attempts, harder, playground
-from paperlib.studies.catalogue import SHIPPED
-from paperlib.studies.curriculum import ATTEMPTS, CHOSEN, SEARCH
 from paperlib.tasks import modular
 from paperlib.training import outputs
+from paperlib.workspace._catalogue import SHIPPED
+from paperlib.workspace._cells import MODULAR_SEARCH as SEARCH
 from paperlib.workspace.trained import UnfamiliarProblem
 
 DATA = SHIPPED["ponder-modular"].config(LAPTOP, 0).data
@@ -90,7 +90,7 @@ def test_a_small_language_puts_no_problem_in_two_parts():
 
 
 def test_each_attempt_is_another_run():
-    assert len(set(SEARCH.values())) == len(ATTEMPTS) >= 4
+    assert len(set(SEARCH.values())) == len(SEARCH) == 9
 
 
 def test_equations_are_read_as_a_set_but_operands_in_order():
@@ -168,7 +168,7 @@ def made_up(extra=1.0, slope=1.0, accuracy=1.0):
             runs += [("loop", step, float(step >= depth)) for step in range(1, 25)]
             rows += [(seed, operator, depth, *run) for run in runs]
     columns = ["seed", "operator", "depth", "kind", "steps", "accuracy"]
-    return pd.DataFrame(rows, columns=columns).assign(at_ceiling=0.0, modulus=CHOSEN.modulus)
+    return pd.DataFrame(rows, columns=columns).assign(at_ceiling=0.0, modulus=modular.MODULUS)
 
 
 def test_loop_is_stopped_at_ponders_mean_rounded_up():

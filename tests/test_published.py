@@ -15,13 +15,13 @@ import paperlib
 from helpers import ROOT
 from paperlib import evaluation, parse, tasks
 from paperlib.commands import notebooks, publish
-from paperlib.config import BETA_SEARCH, LAPTOP, PAPER, PLAIN, TABLE1, VERDICT_SEEDS
-from paperlib.report import analysis
-from paperlib.studies import attempts, curriculum, exits, halts, plain, verdicts
-from paperlib.studies.catalogue import SHIPPED
+from paperlib.config import BETA_SEARCH, LAPTOP, PAPER, PLAIN, TABLE1, TUNING_SEED, VERDICT_SEEDS
+from paperlib.studies import attempts, halts, verdicts
 from paperlib.studies.ladder import is_full_size
-from paperlib.workspace import store
-from paperlib.workspace._lab import Lab
+from paperlib.workspace import _cells, store
+from paperlib.workspace._catalogue import SHIPPED
+from paperlib.workspace._lab import Lab, choose_beta
+from paperlib.workspace.variants import varied
 
 
 def test_results_are_whole_and_are_exactly_the_published_configs():
@@ -46,13 +46,14 @@ def test_this_machine_generates_the_published_data():
 
 def test_the_presets_beta_won_the_search():
     assert LAPTOP.betas == (
-        analysis.choose_beta(Lab().obtain(BETA_SEARCH), LAPTOP.beta_tie).config.recipe.beta,
+        choose_beta(Lab().obtain(BETA_SEARCH), LAPTOP.beta_tie).config.recipe.beta,
     )
 
 
-def test_the_chosen_levers_won_a_search_that_had_no_test_set():
-    assert curriculum.ATTEMPTS[attempts.choose(attempts.table())] is curriculum.CHOSEN
-    for run in Lab().obtain(list(curriculum.SEARCH.values())):
+def test_the_modular_curriculum_won_a_search_that_had_no_test_set():
+    shipped = varied(SHIPPED["ponder-modular"].config(LAPTOP, TUNING_SEED), {"fresh": 0})
+    assert _cells.MODULAR_SEARCH[attempts.choose(attempts.table())] == shipped
+    for run in Lab().obtain(list(_cells.MODULAR_SEARCH.values())):
         assert set(run.predictions.split) == {"validation"} and run.predictions.depth.max() == 5
 
 
@@ -103,7 +104,7 @@ def test_plain_is_the_paper_but_for_its_size_and_its_rows_get_equal_updates():
     forced = "rate warmup batch_size by_length max_steps max_epochs validate_every validate_on"
     papers = {name: getattr(PAPER.fine_tuning, name) for name in forced.split()}
     assert replace(PLAIN.fine_tuning, **papers) == PAPER.fine_tuning
-    runs = Lab().obtain([config for config in plain.TABLE if config.data.setting[1]])
+    runs = Lab().obtain([config for config in _cells.PLAIN_TABLE if config.data.setting[1]])
     assert {run.record["steps"] for run in runs} == {PLAIN.fine_tuning.max_steps}
     ladder, table = (
         pd.read_csv(ROOT / f"figures/{name}.csv") for name in ("ladder", "table1_plain")
@@ -113,8 +114,8 @@ def test_plain_is_the_paper_but_for_its_size_and_its_rows_get_equal_updates():
 
 
 def test_acts_tau_won_its_search():
-    winner = analysis.choose_beta(Lab().obtain(exits.TAU_SEARCH), LAPTOP.beta_tie).config
-    assert (winner.parent.recipe.tau, winner.recipe.tau) == exits.TAU
+    winner = choose_beta(Lab().obtain(_cells.TAU_SEARCH), LAPTOP.beta_tie).config
+    assert (winner.parent.recipe.tau, winner.recipe.tau) == _cells.TAU
 
 
 def test_each_committed_image_was_drawn_with_its_committed_table():

@@ -24,12 +24,12 @@ from paperlib.studies import (
     variables,
     verdicts,
 )
-from paperlib.studies.catalogue import SHIPPED
 from paperlib.studies.controls import CONTROLS
 from paperlib.studies.tables import Study
 from paperlib.tasks import mixed
 from paperlib.tasks.mixed import GENERAL_DATA
 from paperlib.workspace import trained
+from paperlib.workspace._catalogue import SHIPPED
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 

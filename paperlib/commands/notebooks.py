@@ -14,18 +14,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 
 from paperlib._plumbing import files
-from paperlib.workspace import locations
-
-# The runs that each notebook draws on, as keys of `experiments.PAPER_CELLS`.
-PAPER_NOTEBOOKS: dict[str, list[str]] = {  # a default reproduction
-    "00_overview": [],
-    "01_dataset": [],
-    "02_pretraining": ["pretraining"],
-    "03_table1": ["table1"],
-    "04_figure3": ["figures"],
-    "05_figure4": ["figures"],
-    "06_claims": ["table1", "figures"],
-}
+from paperlib.workspace import _catalogue, locations
 
 
 class NotebookFailed(RuntimeError):
@@ -49,7 +38,7 @@ def select(only: Sequence[str] | None) -> list[str]:
     The verdicts come last, because they read what the studies have stored.
     """
     if not only:
-        return list(PAPER_NOTEBOOKS)
+        return list(_catalogue.PAPER_NOTEBOOKS)
     spellings = {s: name for name in available() for s in (name, *name.split("_", 1))}
     wanted = [Path(part.strip()).stem for item in only for part in item.split(",") if part.strip()]
     for name in wanted or [""]:

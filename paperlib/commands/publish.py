@@ -12,20 +12,18 @@ import nbformat
 
 from paperlib._plumbing import files
 from paperlib.commands import gpu_results, notebooks
-from paperlib.config import BETA_SEARCH, VERDICT_SEEDS, RunConfig
-from paperlib.experiments import PAPER_CELLS
+from paperlib.config import VERDICT_SEEDS, RunConfig
 from paperlib.studies import ladder
-from paperlib.studies.catalogue import ALSO_PUBLISHED, SHIPPED, STUDY_CELLS
 from paperlib.workspace import locations, store
+from paperlib.workspace._catalogue import ALSO_PUBLISHED, EXPERIMENTS, SHIPPED
 from paperlib.workspace._lab import Lab
 
 
 def published_configs() -> list[RunConfig]:
     """Every cell on its published seeds, the searches, and the runs that they start from. To keep
     the repository small, a verdict's own seeds have only their last runs."""
-    paper = [config for cells in PAPER_CELLS for config in Lab().configs(cells)]
-    studies = [c for cells in STUDY_CELLS for c in Lab().for_studies(cells).configs(cells)]
-    ends = [*paper, *studies, *BETA_SEARCH, *ALSO_PUBLISHED]
+    ends = [c for name, row in EXPERIMENTS.items() for c in Lab().on_seeds(row.seeds).configs(name)]
+    ends += ALSO_PUBLISHED
     ends += [run.config for run in ladder.full_size_runs()]
     kept = ([end] if end.seed in VERDICT_SEEDS else end.lineage() for end in ends)
     return list(dict.fromkeys(chain(*kept)))

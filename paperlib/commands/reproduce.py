@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from itertools import chain
 
 import pandas as pd
 
@@ -19,11 +20,12 @@ from paperlib.config import (
     check_choice,
     setting_name,
 )
+from paperlib.experiments import PAPER_CELLS
 from paperlib.report import analysis
-from paperlib.studies.catalogue import STUDY_NOTEBOOKS
 from paperlib.tasks.chains import check_setting
 from paperlib.testbed import _sweep as sweeps
 from paperlib.workspace import estimates, locations, scheduling, store, variants
+from paperlib.workspace._catalogue import UNTRAINED, of_notebook
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.progress import duration
 
@@ -32,15 +34,12 @@ def reproduce(lab: Lab, only: Sequence[str] | None = None, dry_run: bool = False
     """Train for all the notebooks together, which keeps every worker busy, then execute them."""
     names = notebooks.select(only)
     configs = []
-    for name in names:
-        for cells in notebooks.PAPER_NOTEBOOKS.get(name, []):
-            configs += lab.configs(cells)
-        for cells in STUDY_NOTEBOOKS.get(name, []):
-            configs += lab.for_studies(cells).configs(cells)
+    for cells in chain(*map(of_notebook, names)):
+        configs += (lab if cells in PAPER_CELLS else lab.for_studies(cells)).configs(cells)
     todo = scheduling.pending(configs, lab.results)
     plan = _plan(lab, todo)
-    planned = notebooks.PAPER_NOTEBOOKS | STUDY_NOTEBOOKS
-    if lab.trains and (others := [name for name in names if name not in planned]):
+    others = [name for name in names if not (of_notebook(name) or name in UNTRAINED)]
+    if lab.trains and others:
         plan = f"{plan if todo else ''} {', '.join(others)} will run its own experiments.".strip()
     if dry_run:
         print(*map(store.name, todo), plan, sep="\n")

@@ -26,15 +26,6 @@ GROUP = ["depth", "n_equations"]
 LEARNT = 0.95  # accuracy
 
 
-def choose_beta(runs: Sequence[Run], tie: float) -> Run:
-    """The most accurate run on validation data; of those within `tie`, the soonest to halt."""
-    best = max(run.accuracy("validation") for run in runs)
-    tied = [run for run in runs if run.accuracy("validation") >= best - tie]
-    if len(tied) == 1:
-        return tied[0]
-    return min(tied, key=lambda run: run.predictions.query("split == 'validation'").steps.mean())
-
-
 def has_learnt(run: Run) -> bool:
     """Judged on validation problems alone, and of those only on the depths that it trained on."""
     rows = run.predictions.query("split == 'validation'")

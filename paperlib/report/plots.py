@@ -46,11 +46,6 @@ def panels(
     return figure, axes
 
 
-def captioned(figure: Figure, caption: str) -> Figure:
-    figure.supxlabel(caption, x=0.995, ha="right", fontsize=8, color="dimgrey", parse_math=False)
-    return figure
-
-
 def shades_of(count: int) -> list[np.ndarray]:
     """Light to dark, for things that have an order."""
     return list(colormaps["viridis_r"](np.linspace(0.2, 0.95, count)))

@@ -6,7 +6,8 @@ import pandas as pd
 
 from paperlib.config import TUNING_SEED
 from paperlib.report import analysis
-from paperlib.studies.curriculum import SEARCH, TRAINED_DEPTH
+from paperlib.tasks._curriculum import TRAINED_DEPTH
+from paperlib.workspace._cells import MODULAR_SEARCH as SEARCH
 from paperlib.workspace._lab import Lab
 
 SEEN, UNSEEN = f"depths 1–{TRAINED_DEPTH}", f"depth {TRAINED_DEPTH + 1}"

@@ -22,7 +22,7 @@ from paperlib.studies.tables import Study
 from paperlib.studies.variables import STEPS, asking, resumed, source_of
 from paperlib.tasks._parser import parse
 from paperlib.workspace import trained
-from paperlib.workspace._lab import Lab
+from paperlib.workspace._lab import Lab, captioned
 from paperlib.workspace.store import Run
 
 PROBLEMS = 200
@@ -122,7 +122,7 @@ def draw(rows: pd.DataFrame) -> Figure:
 
 def animation(rows: pd.DataFrame, caption: str) -> bytes:
     """A GIF with a frame for each step, which rests on the last."""
-    figure, frames = plots.captioned(draw(rows), caption), []
+    figure, frames = captioned(draw(rows), caption), []
     canvas, ax = FigureCanvasAgg(figure), figure.axes[0]
     curtain = ax.axvspan(0.5, STEPS + 0.5, color="white", lw=0, zorder=4)
     for step in range(STEPS + 1):

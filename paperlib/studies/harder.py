@@ -18,17 +18,17 @@ from paperlib.problems import OPERATORS, Problem
 from paperlib.report import effects
 from paperlib.report.analysis import listed
 from paperlib.report.effects import Interval
-from paperlib.studies.curriculum import CHOSEN, TEST_STEPS
 from paperlib.studies.tables import Study
-from paperlib.tasks import modular
+from paperlib.tasks import TASKS, modular
+from paperlib.tasks._curriculum import TEST_STEPS
 from paperlib.tasks._parser import parse
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 NOTEBOOK = "13_harder"
-MODULAR, LOOP = (Cell(kind, None, then=CHOSEN.after) for kind in ("ponder", "loop"))
+MODULAR, LOOP = (Cell(kind, None, then=TASKS["modular"].after) for kind in ("ponder", "loop"))
 CELLS = {
-    "deeper": [Cell(kind, None, then=CHOSEN.after) for kind in MODELS],
+    "deeper": [Cell(kind, None, then=TASKS["modular"].after) for kind in MODELS],
     "modular_ponder": [MODULAR],
     "modular_pair": [MODULAR, LOOP],
     "modular_repeat": [MODULAR, LOOP],

@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from paperlib.report import plots
-from paperlib.studies.curriculum import TRAINED_DEPTH
 from paperlib.studies.harder import AIM
+from paperlib.tasks._curriculum import TRAINED_DEPTH
 
 STYLES: dict[str, dict[str, Any]] = {
     "Vanilla": {"color": plots.COLOURS["vanilla"]},

@@ -7,7 +7,7 @@ from math import ceil
 
 import pandas as pd
 
-from paperlib.config import MAX_EQUATIONS, MODELS, Preset
+from paperlib.config import MAX_EQUATIONS, Preset
 from paperlib.experiments import ROW3, SHIPPED_CELLS, Cell
 from paperlib.report import effects
 from paperlib.report.claims import (
@@ -25,9 +25,9 @@ from paperlib.report.claims import (
 )
 from paperlib.report.effects import Interval
 from paperlib.studies import harder, matched, probe, swap
-from paperlib.studies.curriculum import LARGE_MODULUS
 from paperlib.studies.harder import by_depth, extra_steps, leads
 from paperlib.studies.kinds import GENERAL
+from paperlib.workspace._cells import MOD_23
 from paperlib.workspace._lab import Lab
 
 
@@ -69,7 +69,7 @@ ROW3_CONTROLS = {
     "cut short": Cell("loop", ROW3, cut_short),
 }
 CELLS = {"row3": list(ROW3_CONTROLS.values()), "ponders": [SHIPPED_CELLS["ponder"], GENERAL]}
-CELLS["larger"] = [Cell(kind, None, then=LARGE_MODULUS.after) for kind in MODELS]
+CELLS["larger"] = MOD_23
 
 # H1 by `probe` and `swap`, neither of which finds enough of the values that are known to be there.
 SHARE_MARGIN = 0.1  # "no difference" in a probe's accuracy, or in answers found after a swap

@@ -10,12 +10,13 @@ from paperlib.config import LAPTOP, PLAIN
 from paperlib.report import analysis, claims
 from paperlib.report.analysis import DASH, listed
 from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN, PARTLY, Judged
-from paperlib.studies import aim, catalogue, matched, plain
+from paperlib.studies import aim, halts, matched, plain, variables
 from paperlib.studies.tables import Case, Source
 from paperlib.workspace._lab import Lab
 
 CASES: list[Case] = sorted(
-    (case for study in catalogue.having("JUDGED") for case in study.JUDGED), key=lambda c: c.claim
+    (case for study in (aim, halts, matched, variables) for case in study.JUDGED),
+    key=lambda c: c.claim,
 )
 
 # For the front page: each claim in a few words, and the notebook to read.

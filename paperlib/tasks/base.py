@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from paperlib.config import SMOKE, DataConfig, Preset, RunConfig
+from paperlib.config import DataConfig, Preset, RunConfig
 from paperlib.data import Dataset
 from paperlib.problems import Problem
 
@@ -18,7 +16,7 @@ class Task:
         raise NotImplementedError
 
     def after(self, run: RunConfig, preset: Preset) -> RunConfig:
-        """For the kind and seed of `run`, the task's own model and recipe, if it has any."""
+        """For the kind and seed of `run`, the last of the task's own stages, if it has any."""
         return run
 
     def fresh(self, config: DataConfig, seed: int, used: Dataset) -> list[Problem]:
@@ -28,9 +26,3 @@ class Task:
     def why_unfamiliar(self, problem: Problem, config: DataConfig) -> str | None:
         """How `problem` differs from all that `build` draws, or None if it does not."""
         return None
-
-
-def as_check(run: RunConfig, data: DataConfig) -> RunConfig:
-    """`run` as a check of the code: narrow, from nothing, and for a few updates on `data`."""
-    model = replace(run.model, width=SMOKE.model.width, feed_forward=SMOKE.model.feed_forward)
-    return RunConfig(model, data, replace(SMOKE.pretraining, loops=run.recipe.loops), run.seed)

@@ -14,11 +14,12 @@ from paperlib.config import (
     Preset,
     Recipe,
     RunConfig,
+    Stage,
     check,
 )
 from paperlib.data import Dataset, as_random
 from paperlib.problems import MAX_VARIABLES, OPERATORS, Equation, Operand, Problem
-from paperlib.tasks.base import as_check
+from paperlib.tasks._stages import through
 from paperlib.tasks.modular import MODULUS, Modular
 
 # A model reads each name as one letter. These 300 are a to z, and then any others.
@@ -67,11 +68,17 @@ _EARLY = Recipe(
     last_step=0.2,
 )
 _LAST = replace(_EARLY, rate=6e-3, target=1.0, max_steps=400, min_decay=1400, validate_every=200)
-# Each stage's problems of each depth, its most equations, and its recipe.
-STAGES = (
-    ((1500, 6000), 2, replace(_EARLY, batch_size=128, loops=(3, 4, 5))),
-    ((1000, 3000, 6000), 4, replace(_EARLY, loops=(4, 5, 6))),
-    ((2000, 5000, 10000, 20000), 6, replace(_LAST, loops=(5, 6, 7, 8))),
+_LAST = replace(_LAST, loops=(5, 6, 7, 8))
+
+
+def _data(setting: tuple[int, ...], most: int) -> DataConfig:
+    return DataConfig(setting, fresh=64, max_equations=most, modulus=MODULUS, task="deep")
+
+
+_STAGES = (
+    Stage(MODEL, _data((1500, 6000), 2), replace(_EARLY, batch_size=128, loops=(3, 4, 5))),
+    Stage(MODEL, _data((1000, 3000, 6000), 4), replace(_EARLY, loops=(4, 5, 6))),
+    Stage(replace(MODEL, noise=NOISE), _data((2000, 5000, 10000, 20000), 6), _LAST),
 )
 
 
@@ -100,13 +107,7 @@ class Deep(Modular):
     settings = ("setting", "fresh", "modulus", "max_equations")
 
     def after(self, run: RunConfig, preset: Preset) -> RunConfig:
-        model, parent = replace(MODEL, kind=run.model.kind), None
-        for setting, most, recipe in STAGES:
-            data = DataConfig(setting, fresh=64, max_equations=most, modulus=MODULUS, task="deep")
-            recipe = replace(recipe, loops=()) if model.kind == "vanilla" else recipe
-            run = parent = RunConfig(model, data, recipe, run.seed, parent)
-        run = replace(run, model=replace(model, noise=NOISE))
-        return run if preset.learns else as_check(run, replace(data, setting=(20,) * 4, fresh=4))
+        return through(_STAGES, run, preset, setting=(20,) * 4, fresh=4)
 
     def limits(self, config: DataConfig) -> tuple[int, int | None]:
         return config.max_equations, None

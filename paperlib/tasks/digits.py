@@ -14,11 +14,13 @@ from paperlib.config import (
     Preset,
     Recipe,
     RunConfig,
+    Stage,
     check,
 )
 from paperlib.data import TEST_SHARE, VALIDATION_SHARE, Dataset
 from paperlib.problems import Problem
-from paperlib.tasks.base import Task, as_check
+from paperlib.tasks._stages import through
+from paperlib.tasks.base import Task
 
 DIGITS = 3
 PRODUCTS = 0.87  # of the training problems
@@ -52,16 +54,19 @@ _RECIPE = Recipe(
     lambda_p=0.3,
     last_step=0.5,
 )
-STAGES = (
-    (
-        DataConfig(task="digits", draws=340_000, zeros=0.5),
+_STAGES = (
+    Stage(
+        MODEL,
+        DataConfig(task="digits", draws=340_000, zeros=0.5, fresh=100),
         replace(_RECIPE, loops=(5,), max_steps=3500),
     ),
-    (
+    Stage(
+        MODEL,
         DataConfig(task="digits", draws=580_000, zeros=0.1),
         replace(_RECIPE, rate=4e-3, max_steps=500, min_decay=5500),
     ),
-    (  # 0.998 of all validation problems implies 0.98 of the longest products
+    Stage(  # 0.998 of all validation problems implies 0.98 of the longest products
+        MODEL,
         DataConfig(task="digits", draws=900_000),
         replace(_RECIPE, rate=3.5e-3, max_steps=1000, min_decay=9000, enough=0.998),
     ),
@@ -125,13 +130,9 @@ class Digits(Task):
         return Dataset(**parts)
 
     def after(self, run: RunConfig, preset: Preset) -> RunConfig:
-        kind, parent = run.model.kind, None
-        model = replace(MODEL, kind=kind)
-        for data, recipe in STAGES:
-            recipe = replace(recipe, loops=()) if kind == "vanilla" else recipe
-            data = replace(data, fresh=preset.fresh if parent else 100)
-            run = parent = RunConfig(model, data, recipe, run.seed, parent)
-        return run if preset.learns else as_check(run, replace(run.data, draws=100))
+        first, *later = _STAGES
+        later = [stage._replace(data=replace(stage.data, fresh=preset.fresh)) for stage in later]
+        return through([first, *later], run, preset, draws=100)
 
     def why_unfamiliar(self, problem: Problem, config: DataConfig) -> str | None:
         if problem.modulus:

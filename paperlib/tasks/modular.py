@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import random
 
-from paperlib.config import MODULAR_VARIABLES, DataConfig, check, check_choice
+from paperlib.config import MODULAR_VARIABLES, DataConfig, Preset, RunConfig, check, check_choice
 from paperlib.data import Dataset, as_random
 from paperlib.problems import OPERATORS, Equation, Operand, Problem
+from paperlib.tasks import _curriculum
 from paperlib.tasks.base import Task
 from paperlib.tasks.chains import why_not_chains
 
-MODULUS = 7  # of the shipped model
+MODULUS = _curriculum.MODULUS
 MODULAR_SHARE = 0.05  # validation problems of each depth, for each of the commonest depth
 
 
@@ -73,6 +74,9 @@ class Modular(Task):
 
     def build(self, config: DataConfig, seed: int) -> Dataset:
         return make_modular(config, seed)
+
+    def after(self, run: RunConfig, preset: Preset) -> RunConfig:
+        return _curriculum.tested_after(_curriculum.STAGES, run, preset)
 
     def why_unfamiliar(self, problem: Problem, config: DataConfig) -> str | None:
         modulus = config.modulus or 0

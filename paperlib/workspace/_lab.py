@@ -5,10 +5,8 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from importlib import import_module
 from itertools import chain
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import pandas as pd
@@ -18,8 +16,8 @@ from paperlib import config
 from paperlib._plumbing import devices, files
 from paperlib.config import PRESETS, RunConfig, Setting
 from paperlib.experiments import PAPER_CELLS, Cell
-from paperlib.report import analysis, plots
 from paperlib.workspace import locations, scheduling, store, variants
+from paperlib.workspace._catalogue import EXPERIMENTS
 from paperlib.workspace.store import Run
 
 Cells = str | Iterable[Cell | tuple[str, Setting | None]]  # a string names an experiment
@@ -109,9 +107,10 @@ class Lab:
 
     def for_studies(self, cells: str | None = None) -> Lab:
         """This lab for controls and studies, most of whose `cells` are published on fewer seeds."""
-        if cells in _catalogue().ON_EVERY_SEED:
-            return self
-        published = _catalogue().SEEDS.get(cells, config.STUDY_SEEDS)
+        published: Sequence[int] = config.STUDY_SEEDS
+        if isinstance(cells, str) and cells not in PAPER_CELLS:
+            config.check_choice("experiment", cells, EXPERIMENTS)
+            published = EXPERIMENTS[cells].seeds
         if not self.trains and min(published) in config.VERDICT_SEEDS:  # a verdict needs them all
             return self.on_seeds(published)
         if not (seeds := [s for s in self.seeds if self.trains or s in published]):
@@ -121,9 +120,8 @@ class Lab:
     def candidates(self, cells: Cells) -> list[list[RunConfig]]:
         """For each cell and seed, its config; for Ponder, one for each of the preset's β."""
         if isinstance(cells, str):
-            named = PAPER_CELLS if cells in PAPER_CELLS else _catalogue().CELLS
-            config.check_choice("experiment", cells, named)
-            cells = named[cells]
+            config.check_choice("experiment", cells, EXPERIMENTS)
+            cells = EXPERIMENTS[cells].cells
         for cell in (cells := list(cells)):
             if not (isinstance(cell, tuple | list) and 2 <= len(cell) <= len(Cell._fields)):
                 raise ValueError(f'cells are a list like [("loop", "1K/0/0")]; {cell!r} is not one')
@@ -145,8 +143,7 @@ class Lab:
         groups = self.candidates(cells)
         found = {run.config: run for run in self.obtain(list(chain(*groups)))}
         return [
-            analysis.choose_beta([found[one] for one in group], self.preset.beta_tie)
-            for group in groups
+            choose_beta([found[one] for one in group], self.preset.beta_tie) for group in groups
         ]
 
     def obtain(self, configs: Sequence[RunConfig]) -> list[Run]:
@@ -169,7 +166,7 @@ class Lab:
         The PNG's metadata has the table's SHA-256, which shows whether the two belong together.
         """
         name = _stem(name, texts)
-        plots.captioned(figure, caption or self.caption)
+        captioned(figure, caption or self.caption)
         if self.out:
             with files.replacing(self.out / "figures" / f"{name}.png") as file:
                 digest = hashlib.sha256(files.as_csv(table).encode()).hexdigest()
@@ -198,6 +195,15 @@ def _stem(name: str, texts: dict[str, Any]) -> str:
     return stem if has_suffix else name
 
 
-def _catalogue() -> ModuleType:
-    """The studies' experiments, by name. Studies build on `Lab`, so this is loaded when needed."""
-    return import_module("paperlib.studies.catalogue")
+def choose_beta(runs: Sequence[Run], tie: float) -> Run:
+    """The most accurate run on validation data; of those within `tie`, the soonest to halt."""
+    best = max(run.accuracy("validation") for run in runs)
+    tied = [run for run in runs if run.accuracy("validation") >= best - tie]
+    if len(tied) == 1:
+        return tied[0]
+    return min(tied, key=lambda run: run.predictions.query("split == 'validation'").steps.mean())
+
+
+def captioned(figure: Figure, caption: str) -> Figure:
+    figure.supxlabel(caption, x=0.995, ha="right", fontsize=8, color="dimgrey", parse_math=False)
+    return figure

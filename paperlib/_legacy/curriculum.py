@@ -14,11 +14,7 @@ from paperlib.config import (
     Preset,
     RunConfig,
 )
-from paperlib.tasks.modular import MODULUS
-
-TEST_STEPS = 24  # N of Loop and Ponder once they are trained: three for each level of depth 8
-LAYERS = 9  # of Vanilla: one for each level of depth 8, and one for the question
-TRAINED_DEPTH = 4
+from paperlib.tasks._curriculum import LAYERS, MODULUS, TEST_STEPS, TRAINED_DEPTH
 
 _MODEL = replace(LAPTOP.model, feed_forward=256, readout="cls", vocabulary=MODULAR_VOCABULARY)
 _RECIPE = replace(

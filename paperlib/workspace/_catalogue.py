@@ -1,0 +1,91 @@
+"""Which runs exist: the one table from an experiment's name to its cells, seeds and notebooks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from paperlib.config import BETA_SEARCH, FIGURES, PUBLISHED_SEEDS, STUDY_SEEDS, VERDICT_SEEDS
+from paperlib.experiments import PAPER_CELLS, ROW4, SHIPPED_CELLS, Cell
+from paperlib.workspace import _cells
+from paperlib.workspace._cells import CONTROLS, DEEP, DIGITS, GENERAL, MODULAR
+
+
+class Experiment(NamedTuple):
+    cells: list[Cell]
+    seeds: Sequence[int]  # those that are published
+    notebooks: str = ""  # the numbers of those for which `paperlib reproduce` trains it
+
+
+def _pair(cells: dict[str, Cell]) -> list[Cell]:
+    return [cells["ponder"], cells["loop"]]
+
+
+_PONDER = SHIPPED_CELLS["ponder"]
+_CONTROLS = [*CONTROLS["halting"].values(), *CONTROLS["depth3"].values()]
+_EXITS = [Cell("loop", ROW4), Cell("ponder", ROW4), _cells.act(*_cells.TAU)]
+
+EXPERIMENTS = {
+    "pretraining": Experiment(PAPER_CELLS["pretraining"], PUBLISHED_SEEDS, "02"),
+    "table1": Experiment(PAPER_CELLS["table1"], PUBLISHED_SEEDS, "03 06"),
+    "figures": Experiment(PAPER_CELLS["figures"], PUBLISHED_SEEDS, "04 05 06"),
+    "ladder": Experiment([*_cells.LADDER.values()], STUDY_SEEDS, "07"),
+    "controls": Experiment(_CONTROLS, STUDY_SEEDS, "07"),
+    "halts": Experiment(PAPER_CELLS["figures"], VERDICT_SEEDS, "07"),
+    "second_beta": Experiment([_cells.UNDER["second_beta"]], VERDICT_SEEDS[:3], "07"),
+    "third_beta": Experiment([_cells.UNDER["third_beta"]], VERDICT_SEEDS[:3], "07"),
+    "linear": Experiment([_cells.UNDER["linear"]], VERDICT_SEEDS[:3], "07"),
+    "no_gate": Experiment([_cells.NO_GATE], [10], "07"),
+    "additive": Experiment([*SHIPPED_CELLS.values(), GENERAL], STUDY_SEEDS, "08"),
+    "general": Experiment([GENERAL], STUDY_SEEDS, "08"),
+    "mended": Experiment([_cells.MENDED], range(10, 17), "09"),
+    "interrupted": Experiment([MODULAR["ponder"], _PONDER], range(10, 15), "10"),
+    "exits": Experiment(_EXITS, STUDY_SEEDS, "11"),
+    "deeper": Experiment([*MODULAR.values()], STUDY_SEEDS, "13"),
+    "modular_ponder": Experiment([MODULAR["ponder"]], range(10, 15), "13"),
+    "modular_pair": Experiment(_pair(MODULAR), range(10, 13), "13"),
+    "modular_repeat": Experiment(_pair(MODULAR), range(13, 18), "13"),
+    "your_own": Experiment(_cells.YOUR_OWN, STUDY_SEEDS),  # its notebook trains these by `sweep`
+    "digits": Experiment([DIGITS["ponder"]], [2, 3, 4], "15"),  # seeds 0 and 1 served for tuning
+    "digits_baselines": Experiment([*_cells.DIGITS_BASELINES.values()], [2], "15"),
+    "digits_pair": Experiment(_pair(DIGITS), range(10, 13), "15"),
+    "deep": Experiment(_pair(DEEP), [1, 2, 3], "16"),
+    "deep_pair": Experiment(_pair(DEEP), range(10, 14), "16"),
+    "deep_vanilla": Experiment([_cells.DEEP_VANILLA], [10], "16"),
+    "pieces": Experiment([*_cells.DEEP_WITHOUT.values()], [1], "16"),
+    # No notebook shows these, but programs may ask for their published runs.
+    "budget": Experiment([Cell("loop", FIGURES), _PONDER], PUBLISHED_SEEDS),
+    "row3": Experiment([*CONTROLS["row3"].values()], STUDY_SEEDS),
+    "ponders": Experiment([_PONDER, GENERAL], STUDY_SEEDS),
+    "larger": Experiment(_cells.MOD_23, STUDY_SEEDS),
+}
+
+# Published runs that are the same under every preset.
+ALSO_PUBLISHED = [
+    *BETA_SEARCH,
+    *_cells.PLAIN_TABLE,
+    *_cells.PLAIN_SEARCH,
+    *_cells.TAU_SEARCH,
+    *_cells.MODULAR_SEARCH.values(),
+]
+
+# The models that `load` offers.
+SHIPPED = SHIPPED_CELLS | {
+    "ponder-general": GENERAL,
+    "ponder-modular": MODULAR["ponder"],
+    "ponder-digits": DIGITS["ponder"],
+    "ponder-deep": DEEP["ponder"],
+}
+
+# What `paperlib reproduce` runs by default, and the notebooks that train nothing.
+PAPER_NOTEBOOKS = (
+    *("00_overview", "01_dataset", "02_pretraining", "03_table1"),
+    *("04_figure3", "05_figure4", "06_claims"),
+)
+UNTRAINED = ("00_overview", "01_dataset", "12_playground")
+
+
+def of_notebook(name: str) -> list[str]:
+    """The experiments that a notebook such as "03_table1" draws on."""
+    number = name.partition("_")[0]
+    return [each for each, row in EXPERIMENTS.items() if number in row.notebooks.split()]
