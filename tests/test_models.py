@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from helpers import STYLES, tensors, tiny
 from paperlib.config import MODELS, PAPER, SMOKE
-from paperlib.studies.baseline import Stock
+from paperlib.studies._speed import Stock
 from paperlib.training import Trainer, outputs
 
 each_model = pytest.mark.parametrize("kind", MODELS)

@@ -1,4 +1,4 @@
-"""The benchmark's figure."""
+"""The benchmark's caption, table and figure, which `90_speed` now makes itself."""
 
 from __future__ import annotations
 
@@ -6,6 +6,25 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from paperlib.report.plots import COLOURS, GREY, panels
+from paperlib.workspace._lab import Lab
+
+
+def caption(lab: Lab, n_seeds: int) -> str:
+    """Every preset but `smoke` measures the `laptop` recipe."""
+    return f"laptop preset, {n_seeds} seeds" if lab.preset.learns else lab.caption
+
+
+def readable(cases: pd.DataFrame) -> pd.DataFrame:
+    bound = cases.lower_bound.eq(True).map({True: "more than ", False: ""})
+    return pd.DataFrame(
+        {
+            "Case": cases.case,
+            "Device": cases.device,
+            "Baseline": cases.baseline_s.map("{:.3g} s".format),
+            "Ours": cases.ours_s.map("{:.3g} s".format),
+            "Ratio": bound + cases.ratio.map("{:.2f}×".format),
+        }
+    )
 
 
 def draw(cases: pd.DataFrame, scaling: pd.DataFrame) -> Figure:
