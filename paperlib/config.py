@@ -66,10 +66,36 @@ def plain_value(value: Any) -> Any:
     return tuple(map(plain_value, value)) if isinstance(value, list | tuple) else value
 
 
+# No number in a config is negative. These have a narrower range.
+_COUNTS = (
+    "width heads feed_forward steps answer_length max_equations modulus chains batch_size "
+    "easy_repeats repeats loops max_steps validate_every validate_on"
+)
+_LIMITS = {
+    "above 0": ("rate clip max_epochs lambda_p sinusoid_base", lambda x: x > 0),
+    "below 1": ("dropout momentum lambda_p", lambda x: x < 1),
+    "at most 1": ("alike zeros enough", lambda x: x <= 1),
+}
+
+
+def _check_range(name: str, value: Any) -> None:
+    if name in _COUNTS.split():
+        check(name, value, 1)
+    limits = {text: holds for text, (names, holds) in _LIMITS.items() if name in names.split()}
+    limits = limits if "above 0" in limits else {"at least 0": lambda x: x >= 0} | limits
+    if not (isinstance(value, numbers.Real) and all(holds(value) for holds in limits.values())):
+        raise ValueError(f"{name} must be {' and '.join(limits)}, not {value!r}")
+
+
 class _Settings:
     def __post_init__(self) -> None:
+        ours = next(cls for cls in type(self).__mro__ if cls.__module__ == __name__)
         for name, value in vars(self).items():
-            object.__setattr__(self, name, plain_value(value))
+            object.__setattr__(self, name, value := plain_value(value))
+            kind = ours.__annotations__.get(name, "")  # a user's subclass may have more fields
+            if kind.startswith(("int", "float", "tuple")) and not (value is None and "|" in kind):
+                for number in value if isinstance(value, tuple) else [value]:
+                    _check_range(name, number)
 
 
 def as_setting(setting: Sequence[int] | str) -> Setting:
@@ -165,8 +191,6 @@ class ModelConfig(_Settings):
         check_choice("readout", self.readout, ("all", "cls", "columns", "first"))
         check_choice("ponder_decoder", self.ponder_decoder, PONDER_DECODERS)
         check_choice("halting", self.halting, ("ponder", "act"))
-        check("steps", self.steps, 1)
-        check("heads", self.heads, 1)
         if self.width % (2 * self.heads):
             raise ValueError(f"width {self.width} must be a multiple of twice {self.heads} heads")
 
@@ -187,7 +211,7 @@ class Recipe(_Settings):
     repeats: int = 1  # the same factor afterwards
     loops: tuple[int, ...] = ()  # each batch runs one of these loop counts, not the model's own
     warmup: int = 0
-    target: float = 1.0  # validation accuracy that every depth and equation count must reach
+    target: float = 1.0  # validation accuracy that every group must reach; above 1, none does
     max_steps: int = 600_000  # the cap, in updates
     max_epochs: int | None = None  # a second cap
     decay_share: float = 0.0  # the decay to 0 lasts this share of the updates so far ...
@@ -206,10 +230,6 @@ class Recipe(_Settings):
         super().__post_init__()
         check_choice("optimiser", self.optimiser, ("adam", "muon"))
         check_choice("regulariser", self.regulariser, ("kl", "linear"))
-        for name in ("batch_size", "easy_repeats", "repeats", "max_steps", "validate_every"):
-            check(name, getattr(self, name), 1)
-        for count in self.loops:
-            check("each of loops", count, 1)
 
 
 @dataclass(frozen=True)

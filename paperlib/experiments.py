@@ -1,11 +1,12 @@
-"""Which runs the paper needs. Each study lists its own."""
+"""Which runs the paper needs. Those of the studies are in `workspace/_catalogue.py`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
-from paperlib.config import FIGURES, MODELS, TABLE1, Preset, RunConfig, Setting
+from paperlib.config import FIGURES, MODELS, TABLE1, Preset, RunConfig, Setting, Stage, in_stages
 
 ROW3, ROW4 = TABLE1[2:4]
 
@@ -19,13 +20,23 @@ class Cell(NamedTuple):
     then: Callable[[RunConfig, Preset], RunConfig] | None = None
 
     def config(self, preset: Preset, seed: int, beta: float | None = None) -> RunConfig:
-        usual = preset.run(self.kind, self.setting, seed, beta)
-        run = self.vary(preset).run(self.kind, self.setting, seed, beta) if self.vary else usual
+        run = usual = preset.run(self.kind, self.setting, seed, beta)
+        if self.vary:
+            run = in_stages(self._stages(preset, self.vary(preset), beta), seed)
         if not self.then:
             return run
         if run != usual and self.then(run, preset) == self.then(usual, preset):
             raise ValueError("this cell's `then` discards what `vary` changed; use Lab's overrides")
         return self.then(run, preset)
+
+    def _stages(self, preset: Preset, varied: Preset, beta: float | None) -> Iterator[Stage]:
+        """What `vary` wrote into a recipe stands, even where a preset has its own for Ponder."""
+        stages = varied._stages(self.kind, self.setting, beta)
+        for stage, phase in zip(stages, ("pretraining", "fine_tuning"), strict=False):
+            old, new = vars(getattr(preset, phase)), vars(getattr(varied, phase))
+            # By identity, because β = 0.01 may be written over a default of 0.01.
+            own = {n: x for n, x in new.items() if x is not old[n] and varied.name == preset.name}
+            yield stage._replace(recipe=replace(stage.recipe, **own))
 
 
 PAPER_CELLS = {

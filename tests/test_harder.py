@@ -10,13 +10,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE
 
 import paperlib
 from helpers import tensors, tiny
 from paperlib import parse, tasks, tokens
 from paperlib.config import LAPTOP, MODULAR_VOCABULARY, SMOKE
 from paperlib.report import claims
-from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE
 from paperlib.studies import attempts, harder, playground
 from paperlib.tasks import modular
 from paperlib.training import outputs

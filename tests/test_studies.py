@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from paperlib.studies.tables import Study
 
 import paperlib
 from helpers import DATA, tiny
@@ -25,7 +26,6 @@ from paperlib.studies import (
     verdicts,
 )
 from paperlib.studies.controls import CONTROLS
-from paperlib.studies.tables import Study
 from paperlib.tasks import mixed
 from paperlib.tasks.mixed import GENERAL_DATA
 from paperlib.workspace import trained

@@ -15,10 +15,8 @@ from helpers import DATA, command, tiny
 from paperlib import tasks
 from paperlib._plumbing.files import BadFile
 from paperlib.commands import cli
-from paperlib.config import LAPTOP, SMOKE, DataConfig
-from paperlib.experiments import ROW3, Cell
+from paperlib.config import SMOKE, DataConfig
 from paperlib.models import Loop, Ponder, build_model, config_of
-from paperlib.studies import harder, superseded
 from paperlib.tasks import text
 from paperlib.testbed import _sweep as sweeps
 from paperlib.workspace import own, scheduling, store, variants
@@ -54,9 +52,12 @@ def where(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def betas(where):
-    return paperlib.sweep(
-        ["loop", "ponder"], setting="1K/0/0", beta=[0.1, 0.5], seeds="0-1", **where
-    )
+    with pytest.warns(UserWarning, match="beta changes nothing in Vanilla and Loop") as caught:
+        table = paperlib.sweep(
+            ["loop", "ponder"], setting="1K/0/0", beta=[0.1, 0.5], seeds="0-1", **where
+        )
+    assert len(caught) == 1
+    return table
 
 
 def test_a_sweep_labels_every_run_and_shares_what_it_can(betas, where, monkeypatch):
@@ -116,7 +117,7 @@ def test_the_command_line_and_overrides_reach_the_same_runs(betas, where, capsys
         ({"seed": 3}, "the nearest is 'seeds'"),
         ({"model": "vanilla", "loops": 8}, "cannot exceed"),
         ({"model": "loop", "halting": "acts"}, "unknown halting"),
-        ({"task": "modular", "max_constant": 199}, "needs a setting, a modulus"),
+        ({"task": "modular", "chains": ()}, "needs a setting, a modulus"),
         ({"task": AGENTS, "setting": None, "positions": "equations"}, "needs equations"),
         ({"task": AGENTS.assign(input=range(40)), "setting": None}, "dtype=str"),
         ({"task": AGENTS.assign(answer=1.0), "setting": None}, "dtype=str"),
@@ -150,15 +151,6 @@ def test_options_as_people_type_them():
     for wrong in ("96", "beta=", "beta=1 beta=2", "beta=1,2"):
         with pytest.raises(ValueError, match="look like|twice|one value"):
             variants.overrides(wrong)
-
-
-def test_then_cannot_discard_what_vary_changed_and_overrides_come_last():
-    with pytest.raises(ValueError, match="discards"):
-        harder.MODULAR._replace(vary=superseded.ten_steps).config(LAPTOP, 0)
-    (config,) = paperlib.Lab("laptop", overrides={"width": 96}).configs([harder.MODULAR])
-    assert {stage.model.width for stage in config.lineage()} == {96}
-    released = Cell("loop", ROW3, superseded.ten_steps).config(LAPTOP, 0)
-    assert variants.varied(LAPTOP.run("loop", ROW3), {"steps": 10}) == released
 
 
 CELL = """

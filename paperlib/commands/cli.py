@@ -6,6 +6,7 @@ import argparse
 import io
 import os
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
@@ -95,7 +96,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def exit_status(command: Callable[[], int]) -> int:
     """Run `command`, and give any failure as one line."""
     try:
-        return command()
+        with warnings.catch_warnings():
+            warnings.showwarning = _one_line
+            return command()
     except KeyboardInterrupt:
         print("paperlib: interrupted; the same command goes on from here", file=sys.stderr)
         return 130
@@ -105,6 +108,10 @@ def exit_status(command: Callable[[], int]) -> int:
     except (ValueError, OSError, RuntimeError) as error:
         print(f"paperlib: {error}", file=sys.stderr)
         return 2 if isinstance(error, ValueError) and not isinstance(error, BadFile) else 1
+
+
+def _one_line(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"paperlib: warning: {message}", file=sys.stderr)
 
 
 def _dispatch(arguments: argparse.Namespace, extra: list[str]) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from paperlib import data
-from paperlib.config import MAX_EQUATIONS, DataConfig
+from paperlib.config import MAX_EQUATIONS, DataConfig, check
 from paperlib.data import TEST_SHARE, VALIDATION_SHARE, Dataset
 from paperlib.problems import Problem
 from paperlib.tasks.base import Task
@@ -75,5 +75,7 @@ def check_setting(config: DataConfig) -> None:
     smallest = next(
         n for n in range(1, 100) if round(VALIDATION_SHARE * (n - round(TEST_SHARE * n)))
     )
+    if config.task == "digits":
+        check("draws", config.draws, 1)
     if config.setting and not config.modulus and max(config.setting) < smallest:
         raise ValueError(f"the setting is too small to split: one depth needs {smallest} problems")

@@ -58,8 +58,8 @@ def sweep(
     """Train each combination on each seed, or reuse its stored run. A list is varied.
 
     `model` is a name or your own class. The data is a `setting` such as "1K/5K/0", or a `task`:
-    "digits", "deep", or a file or DataFrame of `input` and `answer`. `options` are fields of
-    `config.ModelConfig`, `DataConfig` and `Recipe`.
+    "digits", "deep", "modular", or a file or DataFrame of `input` and `answer`. `options` are
+    fields of `config.ModelConfig`, `DataConfig` and `Recipe`.
     """
     lab = Lab(preset, seeds, out, device, workers, scheduler)
     return table(lab, model, setting=setting, task=task, **options)
@@ -82,7 +82,9 @@ def variants_of(
 ) -> tuple[list[dict[str, Any]], list[Cell]]:
     """The labels and the cell of each combination."""
     if setting is None and task is None:
-        raise ValueError('give a setting such as "1K/5K/0", or a task: digits, deep or a file')
+        raise ValueError(
+            'give a setting such as "1K/5K/0", or a task: digits, deep, modular or a file'
+        )
     if "seed" in options:
         raise ValueError("unknown option 'seed'; the nearest is 'seeds'")
     choices = {"model": _distinct(list(map(_model, _values("model", model))))}
@@ -94,19 +96,20 @@ def variants_of(
     for name, given in options.items():
         values = (variants.checked({name: value})[name] for value in _values(name, given))
         choices[name] = _distinct([(value, value) for value in values])
-    labels, cells = [], []
+    labels, cells, told = [], [], set[str]()
     for combination in product(*choices.values()):
         shown, chosen = (
             dict(zip(choices, side, strict=True)) for side in zip(*combination, strict=True)
         )
         (kind, cls), counts = chosen.pop("model"), chosen.pop("setting", None)
-        then = partial(_variant, cls, counts is not None, chosen.pop("task", None), chosen)
+        then = partial(_variant, told, cls, counts is not None, chosen.pop("task", None), chosen)
         labels.append(shown)
         cells.append(Cell(kind, counts or TABLE1[0], then=then))
     return labels, cells
 
 
 def _variant(
+    told: set[str],
     cls: str,
     has_setting: bool,
     task: str | None,
@@ -114,7 +117,8 @@ def _variant(
     run: RunConfig,
     preset: Preset,
 ) -> RunConfig:
-    if task in tasks.TASKS and (own_run := tasks.TASKS[task].after(run, preset)) != run:
+    own_model = task in tasks.TASKS and not (task == "modular" and "vocabulary" in options)
+    if task and own_model and (own_run := tasks.TASKS[task].after(run, preset)) != run:
         data = replace(own_run.data, setting=run.data.setting) if has_setting else own_run.data
         run = replace(own_run, data=data)
     elif task in tasks.TASKS:
@@ -129,7 +133,7 @@ def _variant(
         parts = {name: variants.FIELDS[name][0] for name in options if name != "halting"}
         if lost := [name for name, part in parts.items() if part == "model"]:
             raise ValueError(f"{lost[0]} cannot reach {OWN[cls].__name__}, which takes no `config`")
-    return variants.varied(of_class(run, cls), options)
+    return variants.varied(of_class(run, cls), options, told)
 
 
 def of_class(run: RunConfig, cls: str) -> RunConfig:

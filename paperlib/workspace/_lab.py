@@ -50,7 +50,7 @@ class Lab:
             )
         self.name, self.preset, self.trains = preset, PRESETS[preset], preset != "published"
         self.device, self.workers, self.scheduler = devices.check_name(device), workers, scheduler
-        self.overrides = variants.overrides(overrides)
+        self.overrides, self._told = variants.overrides(overrides), set[str]()
         self.out = locations.workspace(preset, out) if self.trains or out is not None else None
         self.results = (self.out if self.trains and self.out else locations.published()) / "results"
         available = (0,) if self.trains else config.PUBLISHED_SEEDS
@@ -129,9 +129,9 @@ class Lab:
 
     def _by_beta(self, cell: Cell, seed: int) -> list[RunConfig]:
         found: dict[config.Recipe, RunConfig] = {}  # a variant that sets β leaves one
-        for beta in self.preset.betas:
+        for beta in (cell.vary(self.preset) if cell.vary else self.preset).betas:
             run = cell.config(self.preset, seed, beta)
-            run = variants.varied(run, self.overrides) if self.overrides else run
+            run = variants.varied(run, self.overrides, self._told) if self.overrides else run
             found.setdefault(run.recipe, run)
         return list(found.values())
 

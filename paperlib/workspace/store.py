@@ -81,11 +81,20 @@ def with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
 def config_from(stored: dict[str, Any]) -> RunConfig:
     return RunConfig(
         ModelConfig(**with_tuples(stored["model"])),
-        DataConfig(**with_tuples(stored["data"])),
-        Recipe(**with_tuples(stored["recipe"])),
+        _as_stored(DataConfig, stored["data"]),
+        _as_stored(Recipe, stored["recipe"]),
         stored["seed"],
         config_from(stored["parent"]) if stored["parent"] else None,
     )
+
+
+def _as_stored(cls: type, stored: dict[str, Any]) -> Any:
+    """An earlier release trained on numbers that are now out of range, and those runs must open."""
+    values = with_tuples(stored)
+    numbers = {name: x for name, x in values.items() if isinstance(x, int | float)}
+    part = cls(**values | {name: getattr(cls, name) for name in numbers})
+    vars(part).update(numbers)
+    return part
 
 
 def weights_of(model: nn.Module, metadata: dict[str, str] | None = None) -> bytes:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import numbers
 import re
+import warnings
 from ast import literal_eval
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, cast
 
 from paperlib import positions, tasks
 from paperlib.config import DataConfig, ModelConfig, Preset, Recipe, RunConfig, plain_value
@@ -28,12 +29,6 @@ FIELDS = {
 }
 FIELDS |= {PRETRAINING + field.name: ("pretraining", str(field.type)) for field in fields(Recipe)}
 
-# No number is negative. These must also be above 0, or below 1, or at most 1.
-_ABOVE_0 = {"width", "heads", "feed_forward", "steps", "answer_length", "sinusoid_base", "rate"}
-_ABOVE_0 |= {"clip", "batch_size", "easy_repeats", "repeats", "max_steps", "max_epochs", "loops"}
-_ABOVE_0 |= {"validate_every", "validate_on", "lambda_p", "max_equations", "modulus", "chains"}
-_ABOVE_0 |= {"draws"}
-_BELOW_1, _AT_MOST_1 = {"dropout", "momentum", "lambda_p"}, {"alike", "zeros", "target", "enough"}
 # What only one way of halting uses.
 _USED_BY = {"ponder": {"beta", "lambda_p", "regulariser", "last_step"}, "act": {"tau"}}
 _SYNONYMS = {"lr": "rate", "learning_rate": "rate", "updates": "max_steps", "layers": "steps"}
@@ -41,39 +36,76 @@ _SYNONYMS = {"lr": "rate", "learning_rate": "rate", "updates": "max_steps", "lay
 
 def changing(**options: Any) -> Callable[[RunConfig, Preset], RunConfig]:
     """For a cell's `then`, as in `Cell("ponder", FIGURES, then=changing(steps=10))`."""
-    return lambda run, _: varied(run, options)
+    told: set[str] = set()
+    return lambda run, _: varied(run, options, told)
 
 
-def varied(run: RunConfig, options: Options) -> RunConfig:
+def varied(run: RunConfig, options: Options, told: set[str] | None = None) -> RunConfig:
     """`run` with `options`. A recipe's fields leave its pretraining as it is, and so shared.
 
     An option that this model's way of halting does not use is left out, so nothing trains twice.
+    Given `told`, any option that no stage uses gets a warning, unless it is in that set already.
     """
-    options = checked(options)
-    if run.model.kind == "ponder":
-        method = options.get("halting", run.model.halting)
-        unused = set().union(*_USED_BY.values()) - _USED_BY.get(method, set())
-    else:
-        unused = {"halting", "ponder_decoder"}.union(*_USED_BY.values())
-    changes: dict[str, dict[str, Any]] = {part: {} for part in (*_PARTS, "pretraining")}
-    for name, value in options.items():
-        if (field := name.removeprefix(PRETRAINING)) not in unused:
-            changes[FIELDS[name][0]][field] = value
-        else:  # it is still checked
-            _PARTS.get(FIELDS[name][0], Recipe)(**{field: value})
-    return _changed(run, changes, is_pretraining=run.data.task_name == "sums")
+    options, result = checked(options), None
+    left_out = _of_other_halting(run.model.kind, options.get("halting", run.model.halting))
+    idle = dict.fromkeys(options, "in a run that has no such stage")
+    for stage in run.lineage():
+        names = {n.removeprefix(PRETRAINING): n for n in options if _reaches(n, stage, run)}
+        changes = {field: options[name] for field, name in names.items() if field not in left_out}
+        model, data, recipe = (
+            replace(part, **{field: x for field, x in changes.items() if hasattr(part, field)})
+            for part in (stage.model, stage.data, stage.recipe)
+        )
+        _check(result := RunConfig(model, data, recipe, stage.seed, result))
+        unread = left_out | _unread(result)
+        for field, name in names.items():
+            if field not in unread:
+                idle.pop(name, None)
+            elif name in idle:
+                idle[name] = unread[field]
+    for name, why in idle.items():  # its value is still checked
+        _PARTS.get(FIELDS[name][0], Recipe)(**{name.removeprefix(PRETRAINING): options[name]})
+        if told is not None and name not in told:
+            told.add(name)
+            warnings.warn(f"the option {name} changes nothing {why}", stacklevel=2)
+    return cast(RunConfig, result)
 
 
-def _changed(run: RunConfig, changes: Mapping[str, Options], is_pretraining: bool) -> RunConfig:
-    shared = "modulus" if run.data.modulus else "max_constant"  # by every stage of a task
-    data = {k: v for k, v in changes["data"].items() if not is_pretraining or k == shared}
-    run = RunConfig(
-        replace(run.model, **changes["model"]),
-        replace(run.data, **data),
-        replace(run.recipe, **changes["pretraining" if is_pretraining else "recipe"]),
-        run.seed,
-        run.parent and _changed(run.parent, changes, is_pretraining=True),
-    )
+def _reaches(name: str, stage: RunConfig, run: RunConfig) -> bool:
+    """The stages before the last count as pretraining, and share only the range of numbers."""
+    if stage is run and run.data.task_name != "sums":
+        return not name.startswith(PRETRAINING)
+    shared = "modulus" if stage.data.modulus else "max_constant"
+    return FIELDS[name][0] in ("model", "pretraining") or name == shared
+
+
+def _of_other_halting(kind: str, method: str) -> dict[str, str]:
+    every = set().union(*_USED_BY.values())
+    if kind == "ponder":
+        return dict.fromkeys(every - _USED_BY.get(method, set()), f"under halting={method!r}")
+    return dict.fromkeys([*every, "halting", "ponder_decoder"], "in Vanilla and Loop")
+
+
+def _unread(stage: RunConfig) -> dict[str, str]:
+    """The fields that its other settings leave unread, each with the setting that does."""
+    model, recipe, ours = stage.model, stage.recipe, not stage.model.cls
+    rules = {
+        "momentum weight_decay": (recipe.optimiser != "muon", "optimiser", recipe.optimiser),
+        "easy_repeats": (recipe.easy_repeats > 1 and not recipe.easy_steps, "easy_steps", 0),
+        "repeats easy_steps": (stage.data.task == "digits", "task", "digits"),
+        "sinusoid_base": (ours and model.positions != "sinusoidal", "positions", model.positions),
+        "ponder_decoder": (ours and model.readout != "all", "readout", model.readout),
+        "reinject noise": (ours and max(recipe.loops, default=0) <= model.steps == 1, "steps", 1),
+    }
+    return {
+        field: f"under {cause}={value!r}"
+        for names, (applies, cause, value) in rules.items()
+        for field in names.split()
+        if applies
+    }
+
+
+def _check(run: RunConfig) -> None:
     kind, task = run.model.positions, run.data.task_name
     if (needed := positions.of(run.model).task) not in (None, task):
         raise ValueError(f"positions={kind!r} needs task={needed!r}")
@@ -86,11 +118,10 @@ def _changed(run: RunConfig, changes: Mapping[str, Options], is_pretraining: boo
     if run.model.kind == "vanilla" and max(run.recipe.loops, default=0) > run.model.steps:
         raise ValueError(f"loops cannot exceed Vanilla's {run.model.steps} layers")
     tasks.check(run.data)
-    return run
 
 
 def checked(options: Options) -> dict[str, Any]:
-    """`options` as plain Python values, or `ValueError` for a wrong name, type or range."""
+    """`options` as plain Python values, or `ValueError` for a wrong name or type."""
     for name in options:
         if name not in FIELDS:
             typed = str(name).lower().replace("-", "_")
@@ -117,7 +148,6 @@ def _value(name: str, annotation: str, value: Any) -> Any:
 
 
 def _number(name: str, kind: type, value: Any) -> Any:
-    field = name.removeprefix(PRETRAINING)
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if isinstance(value, tuple):
         raise ValueError(f"{name} must be a number; a sweep varies a list, not a tuple")
@@ -125,13 +155,8 @@ def _number(name: str, kind: type, value: Any) -> Any:
         raise ValueError(
             f"{name} must be {'a number' if kind is float else 'an integer'}, not {value!r}"
         )
-    limits = {"above 0": value > 0} if field in _ABOVE_0 else {"at least 0": value >= 0}
-    if field in _BELOW_1:
-        limits["below 1"] = value < 1
-    if field in _AT_MOST_1:
-        limits["at most 1"] = value <= 1
-    if not all(limits.values()):
-        raise ValueError(f"{name} must be {' and '.join(limits)}, not {value!r}")
+    if name.endswith("target") and value > 1:  # a recipe takes that for "never"; here it is a slip
+        raise ValueError(f"{name} is an accuracy, and so at most 1, not {value!r}")
     return kind(value)
 
 
