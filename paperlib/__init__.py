@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from paperlib.tasks._parser import parse as parse
     from paperlib.testbed._sweep import plot_sweep as plot_sweep
     from paperlib.testbed._sweep import sweep as sweep
-    from paperlib.training import train as train
     from paperlib.workspace._lab import Lab as Lab
+    from paperlib.workspace._train import train as train
     from paperlib.workspace.inside import activations as activations
     from paperlib.workspace.trained import load as load
     from paperlib.workspace.trained import save as save
@@ -31,9 +31,13 @@ __version__ = "0.1.0"
 
 sys.meta_path.insert(0, aliases.OldPaths())
 
-# The top level takes input that is not the paper's from these.
+# The top level takes what is not the paper's from these: typed text, other models, users' classes.
 handed.HOMES |= {
     "as_problem": "paperlib.tasks._parser",
+    "POSITIONS": "paperlib.architectures._table",
+    "HALTING": "paperlib.architectures._table",
+    "specialise": "paperlib.architectures._table",
+    "recording": "paperlib.architectures._recordings",
 }
 
 # Imported on first use, so that parsing, generating and `--help` do not wait for torch.
@@ -45,7 +49,7 @@ _HOMES = {
     "make_sums": "data",
     "halting_distribution": "halting",
     "halting_kl": "halting",
-    "train": "training",
+    "train": "workspace._train",
     "solve": "workspace.trained",
     "trace": "workspace.trained",
     "load": "workspace.trained",

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from paperlib import halting, positions, readouts
-from paperlib.layers import DecoderLayer, Memory
-from paperlib.models import CLASSES, Ponder, Transformer, config_of
+from paperlib import positions
+from paperlib.layers import Memory
+from paperlib.models import Ponder, Transformer, _Decoder, config_of
 from paperlib.tokens import CLS, END, PAD
 
-Decoder = Callable[[Tensor], Tensor]  # the answers so far -> the logits of each next character
+Decoder = _Decoder
 
 
 def greedy(model: nn.Module, decoder: Decoder, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -35,12 +34,15 @@ def probabilities(written: Tensor, logits: Tensor) -> Tensor:
 
 def decoder_of(model: Transformer, states: Sequence[Tensor], padding: Tensor) -> Decoder:
     """The decoder if the encoder stops after `states`. It serves one call of `greedy`."""
-    if isinstance(model, Ponder) and model.config.halting == "act":
-        halts = torch.stack([model.halting_logit(state) for state in states], dim=1)
-        return lambda y: halting.act_answers(model.decode_each(y, states, padding), halts)[:, -1]
-    memories = model.memories(states, padding)
-    is_ours = type(model) in CLASSES.values() and {*map(type, model.decoder)} == {DecoderLayer}
-    return _cached(model, memories) if is_ours else partial(model.decode, memories=memories)
+    if model._writes_by_passes and _is_ours(model):
+        return _cached(model, model.memories(states, padding))
+    return model._decoder_after(states, padding)
+
+
+def _is_ours(model: nn.Module) -> bool:
+    """Whether no part of it is of a user's class. Only then are the shortcuts here safe."""
+    homes = {type(module).__module__.partition(".")[0] for module in model.modules()}
+    return isinstance(model, Transformer) and homes <= {"paperlib", "torch"}
 
 
 def _cached(model: Transformer, memories: Sequence[Memory]) -> Decoder:
@@ -61,9 +63,9 @@ def _cached(model: Transformer, memories: Sequence[Memory]) -> Decoder:
 
 def shares_passes(model: nn.Module) -> bool:
     """Whether step n's answer continues the decoder passes of step n − 1."""
-    if type(model) is not Ponder or model.config.halting == "act":
+    if not (isinstance(model, Ponder) and _is_ours(model) and model._writes_by_passes):
         return False
-    return isinstance(readouts.of(model.config), readouts.Carry)
+    return (model.config.ponder_decoder, model.config.readout) == ("carry", "all")
 
 
 def at_every_step(model: Transformer, states: Sequence[Tensor], padding: Tensor) -> Tensor:

@@ -1,13 +1,17 @@
-"""Halting as pure functions: PonderNet's distribution and loss, ACT's, and rules for stopping."""
+"""Halting as pure functions: PonderNet's distribution and loss, and rules for stopping."""
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from paperlib._plumbing import handed
+from paperlib.config import Recipe, check, check_choice
 
 HaltRule = Callable[..., Tensor]
 """Takes λ_1 … λ_n of the rows still running, (rows, n); returns which halt now, (rows,) bool.
@@ -16,13 +20,21 @@ Further parameters named `state`, `previous` or `probabilities` get h_n, h_{n-1}
 answer's probabilities, (rows, answer length, vocabulary).
 """
 
-ACT_SLACK = 0.01  # Graves's ε
+
+def _check_shapes(logits: Tensor, more_dimensions: bool = False, **others: Tensor) -> None:
+    """`logits` is (batch, N), and so is each of the `others`, or else it starts so."""
+    if not isinstance(logits, Tensor) or logits.ndim != 2 or logits.shape[1] == 0:
+        raise ValueError("the halting logits must be a tensor of shape (batch, N), with N ≥ 1")
+    for name, other in others.items():
+        shape = tuple(getattr(other, "shape", ()))
+        if (shape[:2] if more_dimensions else shape) != (wanted := tuple(logits.shape)):
+            how = "start with" if more_dimensions else "be"
+            raise ValueError(f"the shape of {name} must {how} (batch, N) = {wanted}, not {shape}")
 
 
 def log_halting_distribution(logits: Tensor) -> Tensor:
     """log p_n = log λ_n + Σ_{j<n} log(1 − λ_j), with λ_N forced to 1.  (batch, N) -> (batch, N)"""
-    if not isinstance(logits, Tensor) or logits.ndim != 2 or logits.shape[1] == 0:
-        raise ValueError("the halting logits must be a tensor of shape (batch, N), with N ≥ 1")
+    _check_shapes(logits)
     free = logits[:, :-1].to(torch.promote_types(logits.dtype, torch.float32))
     halts_now = F.pad(F.logsigmoid(free), (0, 1))
     still_running = F.pad(F.logsigmoid(-free).cumsum(dim=1), (1, 0))
@@ -36,6 +48,7 @@ def halting_distribution(logits: Tensor) -> Tensor:
 
 def log_prior(n_steps: int, lambda_p: float, device: torch.device | None = None) -> Tensor:
     """Equation 3: P_G(n) = λ_p (1 − λ_p)^(n−1), truncated at N and renormalised; as a logarithm."""
+    check("n_steps", n_steps, 1)
     if not 0 < lambda_p < 1:
         raise ValueError(f"lambda_p must lie strictly between 0 and 1, not {lambda_p}")
     return (torch.arange(n_steps, device=device) * math.log1p(-lambda_p)).log_softmax(dim=0)
@@ -62,6 +75,8 @@ def ponder_loss(
     step_losses: Tensor, logits: Tensor, beta: float, lambda_p: float, regulariser: str = "kl"
 ) -> Tensor:
     """Equation 2 for each example: Σ_n p_n L(y, y_n) + β KL(P ‖ P_G).  (batch, N) -> (batch,)"""
+    _check_shapes(logits, step_losses=step_losses)
+    check_choice("regulariser", regulariser, REGULARISERS)
     reconstruction = (halting_distribution(logits) * step_losses).sum(dim=1)
     return reconstruction + beta * REGULARISERS[regulariser](logits, lambda_p)
 
@@ -69,42 +84,7 @@ def ponder_loss(
 def expected_step(logits: Tensor) -> Tensor:
     """Σ_n n p_n.  (batch, N) -> (batch,)"""
     p = halting_distribution(logits)
-    return (p * _steps(p)).sum(dim=1)
-
-
-def _steps(like: Tensor) -> Tensor:
-    return torch.arange(1, like.shape[1] + 1, device=like.device)
-
-
-def act_weights(logits: Tensor) -> Tensor:
-    """ACT (Graves, 2016): step n weighs λ_n until the sum passes 1 − ε, and then the remainder."""
-    lambdas = logits.float().sigmoid()
-    before = lambdas.cumsum(dim=1) - lambdas
-    steps, last = _steps(lambdas), halting_step(logits, accumulated())[:, None]
-    return torch.where(steps < last, lambdas, (1 - before) * (steps == last))
-
-
-def act_answers(answers: Tensor, logits: Tensor) -> Tensor:
-    """ACT's answer if it stops by each step: the weighted mean of the logits y_1 … y_n."""
-    weights = act_weights(logits)[..., None, None]
-    return (weights * answers).cumsum(dim=1) + (1 - weights.cumsum(dim=1)) * answers
-
-
-def act_loss(step_losses: Tensor, logits: Tensor, tau: float) -> Tensor:
-    """The loss of the last of `act_answers`, plus τ (steps taken + remainder).  -> (batch,)"""
-    last = halting_step(logits, accumulated())
-    return step_losses[:, -1] + tau * (
-        last + act_weights(logits).gather(1, last[:, None] - 1)[:, 0]
-    )
-
-
-def accumulated() -> HaltRule:
-    """ACT's rule: halt once λ_1 + … + λ_n reaches 1 − ε."""
-    return lambda lambdas: lambdas.sum(dim=1) >= 1 - ACT_SLACK
-
-
-def default_rule(method: str) -> HaltRule:
-    return accumulated() if method == "act" else cumulative()
+    return (p * torch.arange(1, p.shape[1] + 1, device=p.device)).sum(dim=1)
 
 
 def cumulative(threshold: float = 0.5) -> HaltRule:
@@ -146,9 +126,57 @@ def converged(tolerance: float = 0.2) -> HaltRule:
     return rule
 
 
-def halting_step(logits: Tensor, rule: HaltRule) -> Tensor:
-    """The step, from 1, at which `rule` halts each row, given all N logits. -> (batch,)"""
-    lambdas = logits.float().sigmoid()
-    halts = torch.stack([rule(lambdas[:, : n + 1]) for n in range(lambdas.shape[1])], dim=1)
-    halts[:, -1] = True
-    return halts.int().argmax(dim=1) + 1
+def halting_step(logits: Tensor, rule: HaltRule, **seen: Tensor) -> Tensor:
+    """The step, from 1, at which `rule` halts each row, given all N logits.  -> (batch,)
+
+    `seen` has whatever else the rule asks for, at every step: (batch, N, ...).
+    """
+    _check_shapes(logits, more_dimensions=True, **seen)
+    if missing := [name for name in _wanted_by(rule) if name not in seen]:
+        raise ValueError(f"this rule also needs {missing[0]}=, of shape (batch, N, ...)")
+    lambdas, wanted = logits.float().sigmoid(), _wanted_by(rule)
+    halts = [
+        _ask(rule, lambdas[:, : n + 1], **{name: seen[name][:, n] for name in wanted})
+        for n in range(lambdas.shape[1])
+    ]
+    halts[-1] = torch.ones_like(halts[-1])
+    return torch.stack(halts, dim=1).int().argmax(dim=1) + 1
+
+
+def _wanted_by(rule: HaltRule) -> list[str]:
+    """The parameters of `rule`, after λ, that need a value."""
+    if not callable(rule):
+        raise ValueError("halt must be a function of λ_1 … λ_n, such as halting.cumulative(0.5)")
+    signature = inspect.signature(rule)
+    if str(signature.return_annotation).endswith("HaltRule"):
+        name = rule.__name__
+        raise ValueError(f"halting.{name} makes a rule, so call it: halt=halting.{name}(...)")
+    others = list(signature.parameters.values())[1:]
+    return [p.name for p in others if p.default is p.empty and "*" not in str(p)]
+
+
+def _ask(rule: HaltRule, lambdas: Tensor, **seen: Tensor) -> Tensor:
+    stop = rule(lambdas, **seen)
+    stop = torch.as_tensor(0 if stop is None or callable(stop) else stop, device=lambdas.device)
+    if stop.dtype != torch.bool or stop.shape not in ((len(lambdas),), ()):
+        raise ValueError("a halting rule must return one bool for each row of its argument")
+    return stop.expand(len(lambdas))
+
+
+class _PonderNet:
+    """What training and evaluation make of the halting logits. A model's config names its way."""
+
+    rule: Callable[[], HaltRule] = staticmethod(cumulative)
+    chances = staticmethod(halting_distribution)
+
+    def answers(self, answers: Tensor, logits: Tensor) -> Tensor:
+        """The answer if the model stops at each step, from y_1 … y_N."""
+        return answers
+
+    def loss(self, step_losses: Tensor, logits: Tensor, recipe: Recipe) -> Tensor:
+        loss = ponder_loss(step_losses, logits, recipe.beta, recipe.lambda_p, recipe.regulariser)
+        return loss + recipe.last_step * step_losses[:, -1] if recipe.last_step else loss
+
+
+def default_rule(method: str) -> HaltRule:
+    return handed.HALTING[method].rule()

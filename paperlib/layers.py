@@ -5,13 +5,14 @@ States are flat, (batch · length, width): at these sizes reshaping costs as muc
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from paperlib import positions
+from paperlib._plumbing import handed
 from paperlib.config import ModelConfig
 
 Cache = list[Tensor] | None  # while decoding: the keys and values of the characters so far
@@ -25,15 +26,30 @@ class Memory(NamedTuple):
     padding: Tensor  # (batch, 1, 1, length): 0, or -inf at padding
 
 
-class Layer(nn.Module):
+class _Configured(nn.Module):
+    """A module with a config. One that goes beyond the paper and `laptop` gets its changes here."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.config = config
+        handed.specialise(self, config)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        handed.specialise(self, self.config)
+
+
+class Layer(_Configured):
     """Self-attention and a feed-forward block, each on a residual branch."""
 
+    _expansions = 1  # vectors that `_activate` makes one of
+
     def __init__(self, config: ModelConfig, branches: int) -> None:
-        super().__init__()
-        self.config, self.few_positions = config, positions.of(config).few
+        super().__init__(config)
+        self.few_positions = positions.of(config).few
         self.qkv = self.linear(config.width, 3 * config.width)
         self.out = self.linear(config.width, config.width)
-        self.expand = self.linear(config.width, config.feed_forward * (2 if config.gated else 1))
+        self.expand = self.linear(config.width, config.feed_forward * self._expansions)
         self.contract = self.linear(config.feed_forward, config.width)
         if not config.pre_norm:
             self.norms = nn.ModuleList(nn.LayerNorm(config.width) for _ in range(branches))
@@ -64,7 +80,7 @@ class Layer(nn.Module):
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
         """softmax(q kᵀ / √d + bias) v, with the heads joined again."""
-        # On a CPU, the fused kernel cannot learn a bias, and is slower on a dozen equations.
+        # On a CPU, the fused kernel cannot learn a bias, and is slower on very few positions.
         if q.is_cpu and (bias.requires_grad or self.few_positions):
             shape = (*q.shape[:3], k.shape[2])
             q, k, v, bias = (x.flatten(0, 1) for x in (q, k, v, bias.expand(shape)))
@@ -87,13 +103,11 @@ class Layer(nn.Module):
         return self.leave(x if onto is None else onto, self.out, self.attend(q, k, v, bias), 0)
 
     def feed_forward(self, x: Tensor) -> Tensor:
-        hidden = self.expand(self.enter(x))
-        hidden = _swiglu(*hidden.chunk(2, dim=1)) if self.config.gated else hidden.relu_()
+        hidden = self._activate(self.expand(self.enter(x)))
         return self.leave(x, self.contract, self.drop(hidden), -1)
 
-
-def _swiglu(value: Tensor, gate: Tensor) -> Tensor:
-    return value * F.silu(gate)
+    def _activate(self, hidden: Tensor) -> Tensor:
+        return hidden.relu_()
 
 
 class EncoderLayer(Layer):

@@ -2,44 +2,46 @@
 
 from __future__ import annotations
 
-import inspect
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from functools import partial
+from typing import cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from paperlib import positions, readouts
-from paperlib.config import OWN, DataConfig, ModelConfig
-from paperlib.halting import act_answers
-from paperlib.layers import DecoderLayer, EncoderLayer, Memory
+from paperlib import positions
+from paperlib._plumbing import handed
+from paperlib.config import DataConfig, ModelConfig
+from paperlib.layers import DecoderLayer, EncoderLayer, Memory, _Configured
 from paperlib.positions import Input as Input
 
+_Decoder = Callable[[Tensor], Tensor]  # the answers so far -> the logits of each next character
 
-class Transformer(nn.Module):
+
+class Transformer(_Configured):
     """An encoder–decoder that reads characters and writes its answer digit by digit."""
 
     kind = "loop"
     shares_weights = True
+    _writes_by_passes = True  # its answer is the last decoder pass's, which lets decoding cache
 
     def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        self.config = config = replace(config, kind=self.kind)
+        super().__init__(config := replace(config, kind=self.kind))
         self.trained_on: DataConfig | None = None  # lets `solve` flag unfamiliar problems
-        layers = 1 if self.shares_weights else config.steps
         self.embedding = nn.Embedding(len(config.vocabulary), config.width)
         self.embedding.weight.data.mul_(config.embedding_spread)
         self.embedding.requires_grad_(not config.frozen_embeddings)
         positions.of(config).add_weights(self, config)
+        layers = 1 if self.shares_weights else config.steps
         self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(layers))
-        layers = readouts.of(config).layers(layers)
-        self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(layers))
+        self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(self._decoder_layers()))
         final_norm = nn.LayerNorm(config.width, elementwise_affine=False)
         self.norm = final_norm if config.pre_norm else nn.Identity()
         self.output = nn.Linear(config.width, len(config.vocabulary))
+
+    def _decoder_layers(self) -> int:
+        return len(self.encoder)
 
     def forward(
         self, source: Tensor, prefix: Tensor, n_steps: int | None = None
@@ -54,14 +56,10 @@ class Transformer(nn.Module):
 
     def step(self, n: int, x: Input, state: Tensor) -> Tensor:
         """h_{n+1} from h_n, where h_0 is `x.embedded`.  (batch, length, width) -> the same"""
-        if n and self.training and self.config.noise:
-            state = state + self.config.noise * torch.randn_like(state)
         if n and self.config.reinject:
             state = state + x.embedded
         layer = self.encoder[0 if self.shares_weights else n]
-        onto = {"onto": x.embedded.flatten(0, 1)} if self.config.afresh else {}
-        state = layer(state.flatten(0, 1), x.bias, **onto).view_as(state)
-        return F.layer_norm(state, state.shape[2:]) if self.config.normalise else state
+        return layer(state.flatten(0, 1), x.bias).view_as(state)
 
     def encode(self, x: Input, n_steps: int | None = None) -> list[Tensor]:
         """h_1 … h_N."""
@@ -76,8 +74,9 @@ class Transformer(nn.Module):
         return [cast(DecoderLayer, layer).read(encoded, padding) for layer in self.decoder]
 
     def memories(self, states: Sequence[Tensor], padding: Tensor) -> list[Memory]:
-        """What each decoder pass reads if the encoder stops after `states`."""
-        return readouts.of(self.config).memories(self, states, padding)
+        """What each decoder pass reads if the encoder stops after `states`: the last of them."""
+        memories = self.read(states[-1], padding)
+        return memories * self.config.steps if self.shares_weights else memories
 
     def passes(self, prefix: Tensor, memories: Iterable[Memory]) -> Iterator[Tensor]:
         """The decoder's state after each pass, (batch, answer length, width)."""
@@ -90,7 +89,11 @@ class Transformer(nn.Module):
 
     def decode(self, prefix: Tensor, memories: Sequence[Memory]) -> Tensor:
         """Logits of each next character.  -> (batch, answer length, vocabulary)"""
-        return readouts.of(self.config).decode(self, prefix, memories)
+        *_, y = self.passes(prefix, memories)
+        return self.output(self.norm(y))
+
+    def _decoder_after(self, states: Sequence[Tensor], padding: Tensor) -> _Decoder:
+        return partial(self.decode, memories=self.memories(states, padding))
 
 
 class Vanilla(Transformer):
@@ -111,9 +114,10 @@ class Ponder(Transformer):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        self.halting = nn.Linear(config.width, 1)
-        if config.halting == "act":  # later steps learn nothing unless it starts by using them
-            nn.init.constant_(self.halting.bias, -math.log(config.steps))
+        self.halting = self._gate()
+
+    def _gate(self) -> nn.Linear:
+        return nn.Linear(self.config.width, 1)
 
     def forward(
         self, source: Tensor, prefix: Tensor, n_steps: int | None = None
@@ -125,39 +129,23 @@ class Ponder(Transformer):
         return answers, torch.stack([self.halting_logit(state) for state in states], dim=1)
 
     def halting_logit(self, state: Tensor) -> Tensor:
-        """The logit of λ_n, from h_n.  -> (batch,)"""
-        return self.halting(self.norm(readouts.of(self.config).for_gate(state))).squeeze(1)
+        """The logit of λ_n, from h_n at [CLS].  -> (batch,)"""
+        return self.halting(self.norm(state[:, 0])).squeeze(1)
+
+    def memories(self, states: Sequence[Tensor], padding: Tensor) -> list[Memory]:
+        """The authors' decoder starts afresh for step n, and makes n passes over h_n. In
+        `laptop`'s, pass n reads h_n, so step n needs only one pass more than step n − 1."""
+        if self.config.ponder_decoder == "carry":
+            return [self.read(state, padding)[0] for state in states]
+        return self.read(states[-1], padding) * len(states)
 
     def decode_each(self, prefix: Tensor, states: Sequence[Tensor], padding: Tensor) -> Tensor:
         """What `decode` gives if the encoder stops at each step, with shared work done once."""
-        return readouts.of(self.config).each_step(self, prefix, states, padding)
-
-
-CLASSES = {cls.kind: cls for cls in (Vanilla, Loop, Ponder)}
-
-
-def build_model(config: ModelConfig, seed: int = 0, cls: Any = None) -> Transformer:
-    """A new model on the CPU. The caller's random state is left as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(seed))
-        cls = cls or (OWN[config.cls] if config.cls else CLASSES[config.kind])
-        try:
-            model = cls(config) if takes_config(cls) else cls()
-        except TypeError as error:
-            raise ValueError(
-                f"{cls.__name__} must take a ModelConfig as its only argument, or none: {error}"
-            ) from error
-        if not isinstance(getattr(model, "config", None), ModelConfig):
-            setattr(model, "built_from" if hasattr(model, "config") else "config", config)
-        return model
-
-
-def takes_config(cls: Any) -> bool:
-    """Whether its first parameter is named `config`, needs a value, or defaults to a config."""
-    if not (first := next(iter(inspect.signature(cls).parameters.values()), None)):
-        return False
-    needs_value = first.default is first.empty
-    return first.name == "config" or needs_value or isinstance(first.default, ModelConfig)
+        if self.config.ponder_decoder == "carry":
+            y = torch.stack(list(self.passes(prefix, self.memories(states, padding))), dim=1)
+            return self.output(self.norm(y))
+        memories = (self.memories(states[: n + 1], padding) for n in range(len(states)))
+        return torch.stack([self.decode(prefix, each) for each in memories], dim=1)
 
 
 def config_of(model: nn.Module) -> ModelConfig:
@@ -174,7 +162,7 @@ def as_steps(
     if isinstance(output, Tensor):
         return output[:, None], None
     answers, logits = output
-    return act_answers(answers, logits) if config_of(model).halting == "act" else answers, logits
+    return handed.HALTING[config_of(model).halting].answers(answers, logits), logits
 
 
 def device_of(model: nn.Module) -> torch.device:

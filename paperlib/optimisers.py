@@ -44,11 +44,16 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             matrices = group["params"]
-            gradient = torch.stack([m.grad if m.grad is not None else 0 * m for m in matrices])
             state = self.state[matrices[0]]
             if not state:
-                state["average"] = torch.zeros_like(gradient)
-            average = state["average"].lerp_(gradient, 1 - group["momentum"])
+                state["average"] = torch.zeros_like(torch.stack(matrices))
+            # As in Adam, a matrix without a gradient is left alone, and so is its average.
+            if not (used := [i for i, m in enumerate(matrices) if m.grad is not None]):
+                continue
+            matrices, averages = [matrices[i] for i in used], [state["average"][i] for i in used]
+            gradient = torch.stack([m.grad for m in matrices])
+            torch._foreach_lerp_(averages, gradient.unbind(), 1 - group["momentum"])
+            average = torch.stack(averages)
             update = orthogonalise(gradient.lerp_(average, group["momentum"]))
             scale = 0.2 * max(matrices[0].shape) ** 0.5  # the size of a typical Adam update
             torch._foreach_mul_(matrices, 1 - group["lr"] * group["decay"])

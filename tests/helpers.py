@@ -6,9 +6,10 @@ from pathlib import Path
 
 import torch
 
+from paperlib.architectures._building import build_model
 from paperlib.batches import Examples
 from paperlib.config import PAPER, SMOKE
-from paperlib.models import build_model, device_of
+from paperlib.models import device_of
 from paperlib.training import losses, outputs
 from paperlib.workspace import store
 

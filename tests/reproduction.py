@@ -14,10 +14,10 @@ CONFIGS = [replace(PARENT, seed=seed, parent=PARENT) for seed in (1, 2)]
 
 def saving_often(*arguments):
     """Runs in a worker, whose `execute` is still the library's."""
-    from paperlib import training
+    from paperlib.workspace import _train
     from paperlib.workspace.runs import execute
 
-    training.CHECKPOINT_SECONDS = 0.1
+    _train.CHECKPOINT_SECONDS = 0.1
     return execute(*arguments)
 
 

@@ -5,15 +5,16 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN
 
 from paperlib import Lab, make_dataset, parse
 from paperlib.config import MODELS
 from paperlib.report import claims, effects, shortcuts
+from paperlib.report._outcome import PARTLY, UNTESTABLE
+from paperlib.report._verdicts import Case
 from paperlib.report.analysis import PAPER_TABLE1
-from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN, PARTLY, UNTESTABLE
 from paperlib.report.effects import Interval, interval
 from paperlib.studies import aim, halts, matched, variables, verdicts
-from paperlib.studies.tables import Case
 
 NOISE = [-0.02, -0.01, 0, 0.01, 0.02]
 

@@ -8,8 +8,8 @@ import torch
 import paperlib
 from helpers import command, tensors
 from paperlib import evaluation, parse, tasks, tokens
+from paperlib.architectures._building import build_model
 from paperlib.config import DIGITS_VOCABULARY, LAPTOP, MODELS, SMOKE, DataConfig
-from paperlib.models import build_model
 from paperlib.studies import depth, products
 from paperlib.tasks import deep, digits
 from paperlib.training import outputs

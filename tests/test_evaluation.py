@@ -6,9 +6,9 @@ import torch
 
 import paperlib
 from helpers import STYLES, problem_for, tensors, tiny
-from paperlib import data, decoding, halting, tokens
+from paperlib import _recorder, data, decoding, halting, tokens
 from paperlib.config import MODELS, PONDER_DECODERS, SMOKE
-from paperlib.evaluation import _answers, halting_logits, score
+from paperlib.evaluation import _answers, score
 from paperlib.models import Loop, Ponder
 from paperlib.studies import exits
 from paperlib.training import losses, outputs
@@ -18,11 +18,16 @@ from paperlib.workspace.trained import UnfamiliarProblem
 EASY = "a=1, b=a+1, b=?"
 
 
+def halting_logits(model, problems):
+    with torch.no_grad():
+        return _recorder.record(model, tensors(model, problems)[0], 6).halts
+
+
 def varied(problems, style="laptop", **changes):
     """An untrained Ponder whose rows halt at different steps."""
     model = tiny("ponder", style, **changes)
     model.halting.weight.data *= 8
-    model.halting.bias.data -= halting_logits(model, problems, 6).median() + 1
+    model.halting.bias.data -= halting_logits(model, problems).median() + 1
     return model
 
 
@@ -136,7 +141,9 @@ def test_unfamiliar_problems_are_answered_with_a_warning(text, reason):
         table = paperlib.solve(paperlib.load("ponder"), [text])
     assert ("ponder-general" if "?" in text else "ponder-digits") in str(caught[0].message)
     assert table.answer[0] == paperlib.parse(text).answer
-    assert 1 <= table.steps[0] <= 6
+    model = paperlib.load("ponder")
+    model.trained_on = None
+    assert table.equals(paperlib.solve(model, [text]))
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -163,7 +170,9 @@ def test_a_subclass_is_solved_and_traced_through_its_own_forward(base):
     assert model.config.kind == base.__name__.lower()
     assert paperlib.solve(model, EASY, max_steps=3).prediction.tolist() == [7]
     assert paperlib.trace(model, EASY).prediction.tolist() == [7] * 6
-    assert 1 <= paperlib.solve(model, EASY).steps[0] <= 6
+    if base is Ponder:
+        torch.nn.init.constant_(model.halting.bias, 20)
+    assert paperlib.solve(model, EASY).steps[0] == (1 if base is Ponder else 6)
 
 
 def test_act_decodes_the_weighted_mean_of_its_steps(chains):
@@ -281,7 +290,7 @@ def test_a_trace_makes_as_many_decoder_passes_as_steps_for_each_character(chains
 def test_scoring_runs_the_encoder_once_and_agrees_with_solve(chains):
     model, rows = varied(chains.train), []
     solved = paperlib.solve(model, chains.train)
-    expected = halting.expected_step(halting_logits(model, chains.train, 6))
+    expected = halting.expected_step(halting_logits(model, chains.train))
     model.encoder[0].register_forward_hook(lambda layer, inputs, _: rows.append(len(inputs[1])))
     scored = score(model, chains.train)
     assert sum(rows) == 6 * len(chains.train) and scored[list(solved)].equals(solved)

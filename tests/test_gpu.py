@@ -5,10 +5,10 @@ import torch
 
 import paperlib
 from helpers import STYLES, computed, differing, short_run, tensors, wide
+from paperlib.architectures._building import build_model
 from paperlib.config import LAPTOP, MODELS, PAPER
-from paperlib.models import build_model
-from paperlib.training import Trainer
 from paperlib.workspace import scheduling
+from paperlib.workspace._train import Trainer
 
 pytestmark = pytest.mark.gpu
 

@@ -100,3 +100,41 @@ def test_confidence_is_that_of_the_whole_answer_and_convergence_ignores_scale():
     before = torch.tensor([[[1.0, 2, 3]], [[1, 2, 3]]])
     now = torch.tensor([[[10.0, 20, 30]], [[3, 2, 1]]])
     assert halting.converged(0.01)(None, now, before).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda x: halting.ponder_loss(x[:, :1], x, 0.1, 0.25), r"step_losses must be .*\(4, 5\)"),
+        (lambda x: halting.ponder_loss(x[0], x, 0.1, 0.25), r"not \(5,\)"),
+        (lambda x: halting.ponder_loss(x, x, 0.1, 0.25, "l2"), "unknown regulariser"),
+        (lambda x: halting.act_loss(x.T, x, 0.1), "step_losses must be"),
+        (lambda x: halting.act_answers(x.T, x), "answers must start with"),
+        (lambda x: halting.act_weights(x[0]), r"\(batch, N\)"),
+        (lambda x: halting.halting_step(x[0], halting.fixed(1)), r"\(batch, N\)"),
+        (lambda x: halting.halting_step(x, halting.confident()), "also needs probabilities="),
+        (lambda x: halting.halting_step(x, halting.converged(), state=x), "needs previous="),
+        (lambda x: halting.halting_step(x, halting.confident(), probabilities=x.T), "start with"),
+        (lambda x: halting.halting_step(x, halting.accumulated), "so call it"),
+        (lambda x: halting.log_prior(0, 0.25), "n_steps"),
+    ],
+)
+def test_shapes_that_do_not_match_are_refused(call, cause):
+    with pytest.raises(ValueError, match=cause):
+        call(random_logits(4, 5))
+
+
+@pytest.mark.parametrize("rest", [(), (3,), (3, 2), (1, 1, 2)])
+def test_act_mixes_answers_of_any_shape(rest):
+    logits, answers = random_logits(4, 5), random_logits(4, 5, *rest)
+    mixed = halting.act_answers(answers, logits)
+    expected = torch.einsum("bn,bn...->b...", halting.act_weights(logits), answers)
+    assert mixed.shape == answers.shape
+    torch.testing.assert_close(mixed[:, -1], expected)
+
+
+def test_halting_step_shows_a_rule_what_it_asks_for():
+    first = torch.tensor([[0.5, 0.95, 0.6], [0.5, 0.6, 0.7]])[..., None]
+    chances = torch.stack([first, 1 - first], dim=3)
+    steps = halting.halting_step(torch.zeros(2, 3), halting.confident(0.9), probabilities=chances)
+    assert steps.tolist() == [2, 3]

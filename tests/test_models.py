@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from helpers import STYLES, tensors, tiny
 from paperlib.config import MODELS, PAPER, SMOKE
 from paperlib.studies._speed import Stock
-from paperlib.training import Trainer, outputs
+from paperlib.training import outputs
+from paperlib.workspace._train import Trainer
 
 each_model = pytest.mark.parametrize("kind", MODELS)
 each_style = pytest.mark.parametrize("style", STYLES)

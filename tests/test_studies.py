@@ -7,13 +7,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from paperlib.studies.tables import Study
 
 import paperlib
 from helpers import DATA, tiny
 from paperlib import evaluation, parse, tasks, tokens
 from paperlib._plumbing.files import BadFile
 from paperlib.config import LAPTOP, SMOKE
+from paperlib.report._tables import Study
 from paperlib.studies import (
     budget,
     halts,

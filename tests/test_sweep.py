@@ -14,9 +14,10 @@ import paperlib
 from helpers import DATA, command, tiny
 from paperlib import tasks
 from paperlib._plumbing.files import BadFile
+from paperlib.architectures._building import build_model
 from paperlib.commands import cli
 from paperlib.config import SMOKE, DataConfig
-from paperlib.models import Loop, Ponder, build_model, config_of
+from paperlib.models import Loop, Ponder, config_of
 from paperlib.tasks import text
 from paperlib.testbed import _sweep as sweeps
 from paperlib.workspace import own, scheduling, store, variants

@@ -10,12 +10,13 @@ import paperlib
 from helpers import CPU, short_run, tiny
 from paperlib import Dataset, data, tasks, training
 from paperlib._plumbing.files import BadFile
+from paperlib.architectures._building import build_model
 from paperlib.batches import Examples, batch_order
 from paperlib.config import LAPTOP, MODELS, PAPER, SMOKE, TEXT_MARKS
-from paperlib.models import Loop, build_model
+from paperlib.models import Loop
 from paperlib.optimisers import Muon
 from paperlib.problems import Text
-from paperlib.workspace import runs, store
+from paperlib.workspace import _train, runs, store
 
 QUICK = SMOKE.fine_tuning
 
@@ -106,7 +107,7 @@ def test_resuming_gives_the_same_weights_and_curve(style, stop_at, chains, tmp_p
         if history.steps == stop_at:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(_train, "CHECKPOINT_SECONDS", 0)
     checkpoint = tmp_path / "checkpoint.pt"
     with pytest.raises(KeyboardInterrupt):
         train(tiny(style=style), chains, recipe, checkpoint=checkpoint, progress=interrupt)
@@ -119,7 +120,7 @@ def test_resuming_gives_the_same_weights_and_curve(style, stop_at, chains, tmp_p
 
 
 def test_a_checkpoint_of_other_data_is_refused(chains, tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(_train, "CHECKPOINT_SECONDS", 0)
     train(tiny(), chains, checkpoint=tmp_path / "c.pt")
     with pytest.raises(BadFile, match="another model, data set"):
         train(tiny(), Dataset(chains.test, chains.validation), checkpoint=tmp_path / "c.pt")
@@ -146,8 +147,8 @@ def test_saving_takes_under_2_percent_of_the_time(save_seconds, chains, tmp_path
         return lambda *_: clock.update({on: clock[on] + seconds})
 
     monkeypatch.setattr(training.time, "perf_counter", lambda: sum(clock.values()))
-    monkeypatch.setattr(training.Trainer, "step", spend("training", 10))
-    monkeypatch.setattr(training.Trainer, "save", spend("saving", save_seconds))
+    monkeypatch.setattr(_train.Trainer, "step", spend("training", 10))
+    monkeypatch.setattr(_train.Trainer, "save", spend("saving", save_seconds))
     recipe = replace(QUICK, max_steps=2000, validate_every=10**6, decay_share=0)
     train(tiny("loop"), chains, recipe, checkpoint=tmp_path / "c.pt")
     assert 10 * save_seconds < clock["saving"] < 0.02 * clock["training"]
@@ -268,3 +269,19 @@ def test_bad_input(chains):
         train(tiny(), Dataset(chains.train, []))
     with pytest.raises(ValueError, match="answer_length"):
         train(tiny(), Dataset(["a=5000, a=?"], ["a=1, a=?"]))
+
+
+def test_muon_leaves_a_matrix_without_a_gradient_alone():
+    used, alone, unused = (torch.nn.Parameter(torch.ones(4, 4)) for _ in "abc")
+    optimisers = Muon([unused, used], 0.1, 0.95, 0.5), Muon([alone], 0.1, 0.95, 0.5)
+    for gradient in (torch.eye(4), None, torch.eye(4).flip(0)):
+        used.grad = alone.grad = gradient
+        for optimiser in optimisers:
+            optimiser.step()
+    assert torch.equal(unused, torch.ones(4, 4))
+    assert torch.equal(used, alone) and not torch.equal(used, unused)
+
+
+def test_a_model_that_starts_with_enough_is_left_as_it_is_and_reports_its_accuracy(chains):
+    history = train(paperlib.load("ponder"), chains, replace(QUICK, enough=0.9))
+    assert (history.steps, history.accuracy, history.worst) == (0, 1, 1)

@@ -26,6 +26,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from paperlib import data, evaluation, halting, tasks, tokens
 from paperlib._plumbing import devices, files
+from paperlib.architectures._building import build_model
 from paperlib.batches import POOL, Examples, batch_order
 from paperlib.config import (
     FIGURES,
@@ -38,13 +39,14 @@ from paperlib.config import (
     Recipe,
     RunConfig,
 )
-from paperlib.models import Transformer, build_model, device_of
+from paperlib.models import Transformer, device_of
 from paperlib.positions import sinusoids
 from paperlib.problems import Problem
 from paperlib.studies import harder
-from paperlib.training import History, Trainer, losses, train
+from paperlib.training import History, losses
 from paperlib.workspace import executors, runs, scheduling, store, trained
 from paperlib.workspace._lab import Lab
+from paperlib.workspace._train import Trainer, train
 
 CPU = torch.device("cpu")
 GOAL = 0.99  # validation accuracy

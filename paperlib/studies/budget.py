@@ -13,7 +13,7 @@ from paperlib import evaluation, halting, tasks
 from paperlib.config import FIGURES
 from paperlib.experiments import Cell
 from paperlib.report import plots
-from paperlib.studies.tables import Study
+from paperlib.report._tables import Study
 from paperlib.workspace.store import Run
 
 CELLS = {"budget": [Cell("loop", FIGURES), Cell("ponder", FIGURES)]}

@@ -15,8 +15,8 @@ from paperlib import evaluation, halting, positions
 from paperlib.config import Preset, RunConfig
 from paperlib.experiments import Cell
 from paperlib.report import plots
+from paperlib.report._tables import Study
 from paperlib.report.analysis import listed
-from paperlib.studies.tables import Study
 from paperlib.tasks import TASKS, deep
 from paperlib.tasks._parser import parse
 from paperlib.workspace import variants

@@ -16,8 +16,8 @@ from paperlib.experiments import ROW4, Cell
 from paperlib.models import Transformer
 from paperlib.problems import Problem
 from paperlib.report import effects, plots
+from paperlib.report._tables import Study
 from paperlib.studies.budget import THRESHOLDS
-from paperlib.studies.tables import Study
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 from paperlib.workspace.variants import changing

@@ -17,8 +17,8 @@ from paperlib import decoding, evaluation, tokens
 from paperlib.models import Transformer
 from paperlib.problems import Problem
 from paperlib.report import plots
+from paperlib.report._tables import Study
 from paperlib.studies import thought
-from paperlib.studies.tables import Study
 from paperlib.studies.variables import STEPS, asking, resumed, source_of
 from paperlib.tasks._parser import parse
 from paperlib.workspace import trained

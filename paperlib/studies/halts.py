@@ -15,9 +15,10 @@ from paperlib import evaluation, halting, tasks
 from paperlib.config import BETAS, FIGURES, VERDICT_SEEDS, Preset, RunConfig
 from paperlib.experiments import PAPER_CELLS, Cell
 from paperlib.report import analysis, claims, effects, plots
+from paperlib.report._tables import Study
+from paperlib.report._verdicts import Case
 from paperlib.report.analysis import GROUP
 from paperlib.report.claims import SHOWN, UNITS
-from paperlib.studies.tables import Case, Study
 from paperlib.workspace import variants
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run

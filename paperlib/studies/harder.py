@@ -16,9 +16,9 @@ from paperlib.config import MODELS, DataConfig
 from paperlib.experiments import Cell
 from paperlib.problems import OPERATORS, Problem
 from paperlib.report import effects
+from paperlib.report._tables import Study
 from paperlib.report.analysis import listed
 from paperlib.report.effects import Interval
-from paperlib.studies.tables import Study
 from paperlib.tasks import TASKS, modular
 from paperlib.tasks._curriculum import TEST_STEPS
 from paperlib.tasks._parser import parse

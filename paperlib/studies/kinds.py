@@ -15,8 +15,8 @@ from paperlib.config import FIGURES, Preset, RunConfig
 from paperlib.experiments import SHIPPED_CELLS, Cell
 from paperlib.problems import Problem
 from paperlib.report import plots
+from paperlib.report._tables import Study
 from paperlib.report.analysis import listed
-from paperlib.studies.tables import Study
 from paperlib.tasks import mixed
 from paperlib.tasks.mixed import GENERAL_DATA
 from paperlib.workspace._lab import Lab

@@ -14,10 +14,11 @@ from paperlib import evaluation, tokens
 from paperlib.config import MAX_EQUATIONS
 from paperlib.problems import Problem
 from paperlib.report import claims, effects, plots
+from paperlib.report._tables import Study
+from paperlib.report._verdicts import Case
 from paperlib.report.claims import Outcome
 from paperlib.report.effects import Interval
 from paperlib.studies.kinds import MENDED
-from paperlib.studies.tables import Case, Study
 from paperlib.tasks import mixed
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run

@@ -12,11 +12,12 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from paperlib import data, tokens
+from paperlib.architectures._building import build_model
 from paperlib.config import MAX_EQUATIONS
-from paperlib.models import Transformer, build_model
+from paperlib.models import Transformer
 from paperlib.problems import Problem
 from paperlib.report import plots
-from paperlib.studies.tables import Study
+from paperlib.report._tables import Study
 from paperlib.workspace.store import Run
 
 ROLES = {"asked": "black", "needed": plots.PALETTE[5], "dummy": plots.PALETTE[4]}

@@ -12,8 +12,8 @@ from paperlib.config import Preset, RunConfig
 from paperlib.experiments import Cell
 from paperlib.problems import Problem
 from paperlib.report import effects, plots
+from paperlib.report._tables import Study
 from paperlib.report.analysis import listed
-from paperlib.studies.tables import Study
 from paperlib.tasks import TASKS
 from paperlib.tasks._parser import parse
 from paperlib.tasks.digits import MODEL

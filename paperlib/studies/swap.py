@@ -17,8 +17,8 @@ from paperlib.config import MAX_EQUATIONS
 from paperlib.models import Ponder, Transformer
 from paperlib.problems import Problem
 from paperlib.report import plots
+from paperlib.report._tables import Study
 from paperlib.studies.probe import ROLES
-from paperlib.studies.tables import Study
 from paperlib.tasks._parser import parse
 from paperlib.workspace.store import Run
 

@@ -18,10 +18,11 @@ from paperlib.experiments import SHIPPED_CELLS
 from paperlib.models import Transformer
 from paperlib.problems import Problem
 from paperlib.report import claims, effects, plots
+from paperlib.report._tables import Study
+from paperlib.report._verdicts import Case
 from paperlib.report.claims import Outcome
 from paperlib.studies import thought
 from paperlib.studies.harder import MODULAR
-from paperlib.studies.tables import Case, Study
 from paperlib.tasks import modular
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run

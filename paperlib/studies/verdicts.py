@@ -8,10 +8,11 @@ import pandas as pd
 
 from paperlib.config import LAPTOP, PLAIN
 from paperlib.report import analysis, claims
+from paperlib.report._outcome import PARTLY
+from paperlib.report._verdicts import Case, Source
 from paperlib.report.analysis import DASH, listed
-from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN, PARTLY, Judged
+from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN, Judged
 from paperlib.studies import aim, halts, matched, plain, variables
-from paperlib.studies.tables import Case, Source
 from paperlib.workspace._lab import Lab
 
 CASES: list[Case] = sorted(

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from torch import nn
 
 from paperlib import tasks
+from paperlib.architectures._building import CLASSES, build_model, takes_config
 from paperlib.batches import Examples
 from paperlib.config import (
     MODELS,
@@ -28,13 +29,13 @@ from paperlib.config import (
     setting_name,
 )
 from paperlib.experiments import Cell
-from paperlib.models import CLASSES, Transformer, build_model, takes_config
+from paperlib.models import Transformer
 from paperlib.report import effects, plots
 from paperlib.tasks import text
 from paperlib.tasks.chains import check_setting
-from paperlib.training import loss_of
 from paperlib.workspace import own, scheduling, variants
 from paperlib.workspace._lab import Lab
+from paperlib.workspace._train import loss_of
 from paperlib.workspace.store import Run
 
 RESULTS = ["seed", "accuracy", "halting_step", "updates", "seconds", "folder"]

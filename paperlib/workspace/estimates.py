@@ -13,12 +13,12 @@ import torch
 
 from paperlib import data, positions
 from paperlib._plumbing import devices
+from paperlib.architectures._building import build_model
 from paperlib.batches import Examples
 from paperlib.config import DataConfig, RunConfig
-from paperlib.models import build_model
 from paperlib.tasks import deep, modular
 from paperlib.tasks._parser import parse
-from paperlib.training import Trainer
+from paperlib.workspace._train import Trainer
 
 OVERHEAD = 6  # seconds a run spends on its data and on scoring
 

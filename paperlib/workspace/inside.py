@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from paperlib import evaluation, tokens
-from paperlib.layers import EncoderLayer
+from paperlib import _recorder, evaluation, tokens
 from paperlib.models import Transformer, device_of
 from paperlib.problems import Example
 from paperlib.workspace.trained import caveat, examples_for
@@ -16,7 +15,7 @@ from paperlib.workspace.trained import caveat, examples_for
 
 class Activations(NamedTuple):
     states: Tensor  # h_1 … h_N, (step, position, width)
-    attention: Tensor  # (step, head, position that reads, position read)
+    attention: Tensor | None  # (step, head, position that reads, position read), if it shows
 
 
 def activations(
@@ -33,19 +32,8 @@ def activations(
 
 def of_input(model: Transformer, text: str, n_steps: int | None = None) -> Activations:
     """The same for an input as `tokens.spell` writes it."""
-    found = []
-
-    def record(layer: nn.Module, inputs: tuple[Tensor, Tensor]) -> None:
-        layer, (state, bias) = cast(EncoderLayer, layer), inputs
-        q, k, _ = layer.split(layer.qkv(layer.enter(state)), 1)
-        found.append((q @ k.mT / q.shape[-1] ** 0.5 + bias).softmax(dim=-1)[0])
-
     source = tokens.encode([text], model.config.vocabulary).to(device_of(model))
-    hooks = [layer.register_forward_pre_hook(record) for layer in model.encoder]
-    try:
-        with evaluation.evaluating(model):
-            states = model.encode(model.embed(source), n_steps)
-    finally:
-        for hook in hooks:
-            hook.remove()
-    return Activations(torch.cat(states), torch.stack(found))
+    with evaluation.evaluating(model):
+        recording = _recorder.record(model, source, n_steps or model.config.steps)
+        states, attention = torch.cat(recording.states[1:]), recording.attention()
+    return Activations(states, None if attention is None else attention[0])

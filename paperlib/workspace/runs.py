@@ -18,10 +18,10 @@ import torch
 
 from paperlib import __version__, evaluation, tasks
 from paperlib._plumbing import devices
+from paperlib.architectures._building import build_model
 from paperlib.config import OWN, RunConfig
-from paperlib.models import build_model
-from paperlib.training import train
 from paperlib.workspace import locations, store
+from paperlib.workspace._train import train
 from paperlib.workspace.progress import post
 
 CHECKPOINT = "checkpoint.pt"

@@ -18,6 +18,7 @@ from torch import nn
 
 from paperlib import tasks
 from paperlib._plumbing.files import reading
+from paperlib.architectures._building import build_model
 from paperlib.config import (
     OWN,
     DataConfig,
@@ -27,7 +28,7 @@ from paperlib.config import (
     check_choice,
     setting_name,
 )
-from paperlib.models import Transformer, build_model
+from paperlib.models import Transformer
 from paperlib.workspace import locations
 
 FORMAT = 1  # of the files; raise it with a migration

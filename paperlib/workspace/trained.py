@@ -15,8 +15,10 @@ from torch import nn
 
 from paperlib import evaluation, halting, tasks, tokens
 from paperlib._plumbing import files
+from paperlib.architectures._building import CLASSES
+from paperlib.architectures._table import declared
 from paperlib.config import OWN, SHIPPED_MODELS, TEXT_MARKS, DataConfig, ModelConfig
-from paperlib.models import CLASSES, Transformer, config_of
+from paperlib.models import Transformer, config_of
 from paperlib.problems import Example, Problem, Text
 from paperlib.tasks import rows
 from paperlib.tasks._parser import as_problem
@@ -50,7 +52,7 @@ def save(model: nn.Module, folder: str | Path) -> Path:
         raise ValueError(f"{target} holds a stored run, which saving would damage; choose another")
     if _shipped_name(folder):
         raise ValueError(f'load("{folder}") would give the shipped model; save to "./{folder}"')
-    config, cls = config_of(model), type(model)
+    config, cls = config_of(model), declared(model)
     if cls not in (*CLASSES.values(), OWN.get(config.cls)):
         config = replace(config, cls=cls.__name__)
     trained_on = getattr(model, "trained_on", None)

@@ -1,0 +1,92 @@
+"""The digit models: a position for each column of a long multiplication, and no decoder."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from paperlib.config import ModelConfig
+from paperlib.layers import Layer, Memory
+from paperlib.models import Ponder, Transformer
+from paperlib.positions import Input, Positions, RelativePositions
+from paperlib.tokens import END
+
+
+class Columns(Positions):
+    """One position for each digit of the answer to `a+b` or `a*b`, with the units first.
+
+    A column has its place, the operator, its own digit of a, and the digits of a and b that meet
+    in it in long multiplication. Each is a vector of its own: no sum or product is given.
+    """
+
+    few, task = True, "digits"
+
+    def add_weights(self, model: Any, config: ModelConfig) -> None:
+        columns = config.answer_length - 1
+        model.places = nn.Parameter(0.5 * torch.randn(columns, config.width))
+        model.digits = nn.Parameter(0.4 * torch.randn(10 * (1 + columns), config.width))
+        model.pairs = nn.Parameter(
+            0.1 * torch.randn(config.heads, columns, columns)
+        )  # attention's bias
+
+    def embed(self, model: Any, source: Tensor) -> Input:
+        zero, equals = map(model.config.vocabulary.index, "0=")
+        columns = len(model.places)
+        is_digit = (source >= zero) & (source < zero + 10)
+        ends = (~is_digit[:, 1:]).int().argmax(dim=1) + 1, (source == equals).int().argmax(dim=1)
+        a, b = (self.digits_before(end, source - zero, is_digit, columns) for end in ends)
+        places = range(columns // 2)
+        seen = [a, *(a[:, i : i + 1].expand_as(a) for i in places)]
+        seen += [F.pad(b, (i, 0))[:, :columns] for i in places]
+        slots = 10 * torch.arange(len(seen), device=source.device)
+        x = F.embedding(torch.stack(seen, dim=2) + slots, model.digits).sum(dim=2)
+        x = x + 0.5 * model.embedding(source.gather(1, ends[0][:, None])) + model.places
+        padding = x.new_zeros(len(x), 1, 1, columns)
+        return Input(x, padding, padding + RelativePositions.GAIN * model.pairs)
+
+    @staticmethod
+    def digits_before(end: Tensor, values: Tensor, is_digit: Tensor, columns: int) -> Tensor:
+        """The number that ends there, units first, and then zeros.  -> (batch, columns)"""
+        index = (end[:, None] - 1 - torch.arange(columns, device=end.device)).clamp(min=0)
+        return values.gather(1, index) * is_digit.gather(1, index).cumprod(dim=1)
+
+
+class EachColumn(Transformer):
+    """No decoder: each position writes its own digit."""
+
+    _writes_by_passes = False
+
+    def _decoder_layers(self) -> int:
+        return 0
+
+    def memories(self, states: Sequence[Tensor], padding: Tensor) -> list[Memory]:
+        return [Memory(states[-1], states[-1], padding)]
+
+    def decode(self, prefix: Tensor, memories: Sequence[Memory]) -> Tensor:
+        logits = F.pad(self.output(self.norm(memories[-1].values)).flip(1), (0, 0, 0, 1))
+        logits[:, -1, END] = 100  # after the units, nothing else can come
+        return logits[:, : prefix.shape[1]]
+
+    def decode_each(self, prefix: Tensor, states: Sequence[Tensor], padding: Tensor) -> Tensor:
+        return torch.stack([self.decode(prefix, self.memories([h], padding)) for h in states], 1)
+
+
+class MeanGate(Ponder):
+    """The gate reads the mean of all positions."""
+
+    def halting_logit(self, state: Tensor) -> Tensor:
+        return super().halting_logit(state.mean(dim=1, keepdim=True))
+
+
+class Gated(Layer):
+    """The feed-forward block is a SwiGLU."""
+
+    _expansions = 2
+
+    def _activate(self, hidden: Tensor) -> Tensor:
+        value, gate = hidden.chunk(2, dim=1)
+        return value * F.silu(gate)
