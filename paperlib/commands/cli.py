@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -25,59 +26,55 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=__version__)
     commands = top.add_subparsers(dest="command", required=True)
 
-    lab = _Parser(add_help=False)
-    lab.add_argument("--preset", default="laptop", help=f"{', '.join(PRESETS)} (default: laptop)")
-    lab.add_argument("--out", metavar="DIR", help="the workspace (default: out/<preset>)")
-    lab.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
-    lab.add_argument("--workers", type=int, metavar="N", help="runs at once (default: one a core)")
-    lab.add_argument(
-        "--scheduler", metavar="ADDRESS", help="train on this Dask scheduler's workers"
-    )
+    def command(name: str, text: str, *parents: _Parser) -> Callable[..., object]:
+        """Returns the function that adds an option to it."""
+        return commands.add_parser(name, parents=parents, help=text, description=text).add_argument
 
-    text = "train what is missing, then run the notebooks"
-    reproduce = commands.add_parser("reproduce", parents=[lab], help=text, description=text)
-    reproduce.add_argument("--seeds", nargs="+", help="such as 0, 0-4 or 0,2 (default: 0)")
-    reproduce.add_argument(
-        "--only", nargs="+", action="extend", metavar="NOTEBOOK", help="such as 03_table1"
+    add: Callable[..., object] = (lab := _Parser(add_help=False)).add_argument
+    add("--preset", default="laptop", help=f"{', '.join(PRESETS)} (default: laptop)")
+    add("--out", metavar="DIR", help="the workspace (default: out/<preset>)")
+    add("--device", default="auto", help="auto, cpu, cuda or cuda:N (default: auto)")
+    add("--workers", type=int, metavar="N", help="runs at once (default: one a core)")
+    add("--scheduler", metavar="ADDRESS", help="train on this Dask scheduler's workers")
+
+    add = (table := _Parser(add_help=False)).add_argument
+    text = "your file's name for a column, as in input=question"
+    add("--column", "--columns", action="append", default=[], metavar="OURS=YOURS", help=text)
+
+    add = command("reproduce", "train what is missing, then run the notebooks", lab)
+    add("--seeds", nargs="+", help="such as 0, 0-4 or 0,2 (default: 0)")
+    add("--only", nargs="+", action="extend", metavar="NOTEBOOK", help="such as 03_table1")
+    add(
+        "--overrides", metavar="TEXT", help="change fields in every run, as in 'width=96 beta=0.03'"
     )
-    text = "change fields in every run, as in 'width=96 beta=0.03'"
-    reproduce.add_argument("--overrides", metavar="TEXT", help=text)
-    reproduce.add_argument("--dry-run", action="store_true", help="list the runs and their time")
+    add("--dry-run", action="store_true", help="list the runs and their time")
 
     text = "train one cell of Table 1 beside ours and the paper's, or a sweep of variants"
-    run = commands.add_parser("run", parents=[lab], help=text, description=text)
-    run.add_argument("--model", required=True, help=f"{', '.join(MODELS)}, or several with commas")
-    run.add_argument("--setting", help="problems of depth 1/2/3, as in 1K/5K/0")
-    run.add_argument("--task", metavar="FILE", help="digits, deep, or a file of input, answer")
-    run.add_argument(
-        "--seeds", "--seed", nargs="+", default=0, help="such as 3 or 0-2 (default: 0)"
-    )
+    add = command("run", text, lab, table)
+    add("--model", required=True, help=f"{', '.join(MODELS)}, or several with commas")
+    add("--setting", help="problems of depth 1/2/3, as in 1K/5K/0")
+    add("--task", metavar="FILE", help="digits, deep, or a file of input, answer")
+    add("--seeds", "--seed", nargs="+", default=0, help="such as 3 or 0-2 (default: 0)")
     text = "a field of the model, data or recipe, as in beta=0.1,0.01"
-    run.add_argument("--set", action="append", default=[], metavar="NAME=VALUES", help=text)
+    add("--set", action="append", default=[], metavar="NAME=VALUES", help=text)
 
-    text = "write one split of the paper's data as JSON lines"
-    data = commands.add_parser("data", help=text, description=text)
-    data.add_argument("--setting", required=True, help="problems of depth 1/2/3, as in 1K/15K/5K")
-    data.add_argument("--seed", type=int, default=0, help="default: 0")
+    add = command("data", "write one split of the paper's data as JSON lines")
+    add("--setting", required=True, help="problems of depth 1/2/3, as in 1K/15K/5K")
+    add("--seed", type=int, default=0, help="default: 0")
     splits = ("train", "validation", "test")
-    data.add_argument(
-        "--split", type=str.lower, choices=splits, default="test", help="default: test"
-    )
-    data.add_argument("--max-constant", type=int, default=199, metavar="N", help="default: 199")
+    add("--split", type=str.lower, choices=splits, default="test", help="default: test")
+    add("--max-constant", type=int, default=199, metavar="N", help="default: 199")
 
-    text = "score predictions from any model, beside the shortcuts"
-    score = commands.add_parser("score", help=text, description=text)
-    score.add_argument("file", metavar="FILE", help="CSV or JSON lines of input, prediction")
-    score.add_argument("--json", action="store_true", help="print one JSON object")
+    add = command("score", "score predictions from any model, beside the shortcuts", table)
+    add("file", metavar="FILE", help="CSV or JSON lines of input, prediction")
+    add("--json", action="store_true", help="print one JSON object")
 
-    text = "answer problems with a trained model"
-    solve = commands.add_parser("solve", help=text, description=text)
-    solve.add_argument("problems", nargs="*", metavar="PROBLEM", help='such as "a=40, b=a+12, b=?"')
-    text = "UTF-8 text, one problem a line; - is standard input"
-    solve.add_argument("--file", action="append", help=text)
+    add = command("solve", "answer problems with a trained model", table)
+    add("problems", nargs="*", metavar="PROBLEM", help='such as "a=40, b=a+12, b=?"')
+    add("--file", action="append", help="a problem a line, CSV or JSON lines; - is standard input")
     text = f"{', '.join(SHIPPED_MODELS)} or a run's folder (default: the one that fits)"
-    solve.add_argument("--model", help=text)
-    solve.add_argument("--json", action="store_true", help="print one JSON object a line")
+    add("--model", help=text)
+    add("--json", action="store_true", help="print one JSON object a line")
     return top
 
 
@@ -114,18 +111,29 @@ def _one_line(message: Warning | str, *_: object, **__: object) -> None:
     print(f"paperlib: warning: {message}", file=sys.stderr)
 
 
+def _columns(typed: Sequence[str]) -> dict[str, str]:
+    """Reads `--column input=question --column answer=target`, or both with a comma between."""
+    columns: dict[str, str] = {}
+    for pair in (pair for text in typed for pair in re.split(r",(?=\s*\w+\s*=)", text)):
+        ours, _, theirs = map(str.strip, pair.lower().partition("="))
+        if not theirs or columns.setdefault(ours, theirs) != theirs:
+            raise ValueError(f"give each column once, as in --column input=question; not {pair!r}")
+    return columns
+
+
 def _dispatch(arguments: argparse.Namespace, extra: list[str]) -> int:
     """Each command imports only what it needs."""
+    columns = _columns(getattr(arguments, "column", ()))
     if arguments.command == "solve":
         from paperlib.commands.solve import solve
 
         problems = arguments.problems + extra  # they may stand on both sides of an option
-        return solve(problems, arguments.file, arguments.model, arguments.json)
+        return solve(problems, arguments.file, arguments.model, arguments.json, columns)
     if arguments.command in ("data", "score"):
         from paperlib.commands import exchange
 
         if arguments.command == "score":
-            exchange.score(arguments.file, arguments.json)
+            exchange.score(arguments.file, arguments.json, columns)
         else:
             split = arguments.seed, arguments.split, arguments.max_constant
             exchange.write_data(arguments.setting, *split)
@@ -135,7 +143,8 @@ def _dispatch(arguments: argparse.Namespace, extra: list[str]) -> int:
 
     lab = Lab(**{name: value for name, value in vars(arguments).items() if name in PARAMETERS})
     if arguments.command == "run":
-        reproduce.run(lab, arguments.model, arguments.setting, arguments.task, arguments.set)
+        data = arguments.setting, arguments.task
+        reproduce.run(lab, arguments.model, *data, arguments.set, columns)
     else:
         reproduce.reproduce(lab, arguments.only, arguments.dry_run)
     return 0

@@ -14,7 +14,7 @@ from paperlib import data
 from paperlib.config import DataConfig
 from paperlib.problems import Problem
 from paperlib.report import shortcuts
-from paperlib.tasks import rows
+from paperlib.tasks import _rows as rows
 from paperlib.tasks._parser import parse
 from paperlib.tasks.chains import why_not_chains
 
@@ -25,14 +25,16 @@ def write_data(setting: str, seed: int, split: str, max_constant: int) -> None:
         print(json.dumps({"input": str(problem), "answer": problem.answer, **problem.group}))
 
 
-def score(file: str, as_json: bool) -> None:
+def score(file: str, as_json: bool, columns: rows.Columns = None) -> None:
     """Accuracy in all and by group, beside the shortcuts where the problems are single chains."""
-    scored = []
-    for place, row in rows.read(file, ("input", "prediction")):
+    scored, seen, repeats = [], set(), []
+    for place, row in rows.read(file, ("input", "prediction"), columns=columns):
         try:
             problem = parse(row["input"])
         except ValueError as error:
             raise ValueError(f"{place}: {error}") from None
+        repeats += [place] * (problem in seen)
+        seen.add(problem)
         number = _number(row["prediction"])
         right = {"accuracy": number == problem.answer, "no_number": number is None}
         scored.append(problem.group | right | _shortcuts(problem))
@@ -44,19 +46,24 @@ def score(file: str, as_json: bool) -> None:
     for (depth, size), group in table.groupby(["depth", "n_equations"]):
         groups.append({"depth": int(depth), "n_equations": int(size)} | _summary(group))
     if as_json:
-        print(json.dumps(total | {"no_number": int(table.no_number.sum()), "groups": groups}))
+        counts = {"no_number": int(table.no_number.sum()), "repeats": len(repeats)}
+        print(json.dumps(total | counts | {"groups": groups}))
         return
     everything = {"depth": "all", "n_equations": "all"} | total
     shown = pd.DataFrame(row | row["shortcuts"] for row in [*groups, everything])
     print(shown.drop(columns="shortcuts").to_string(index=False, float_format="%.3f", na_rep="-"))
     if count := table.no_number.sum():
         print(f"{count:,} prediction(s) are not a number, and count as wrong.")
+    if repeats:
+        print(f"{len(repeats):,} row(s) repeat a problem, and count again; first {repeats[0]}.")
 
 
 def _number(text: str) -> Decimal | None:
-    """`78`, `78.0` and `７８` are one number."""
+    """`4275`, `4275.0`, `4275,0`, `4,275`, `4 275` and `４２７５` are one number."""
     digits = "".join(str(unicodedata.decimal(c, c)) for c in text)
-    return Decimal(digits) if re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?", digits) else None
+    whole = r"[0-9]+|[1-9][0-9]{0,2}(?:[,，'’\s][0-9]{3})+"
+    parts = re.fullmatch(rf"([-+]?)({whole})(?:(\.[0-9]*)|,00?)?", digits)
+    return parts and Decimal(parts[1] + re.sub(r"\D", "", parts[2]) + (parts[3] or ""))
 
 
 def _shortcuts(problem: Problem) -> dict[str, float]:

@@ -63,7 +63,12 @@ def reproduce(lab: Lab, only: Sequence[str] | None = None, dry_run: bool = False
 
 
 def run(
-    lab: Lab, kind: str, setting: str | None, task: str | None = None, changes: Sequence[str] = ()
+    lab: Lab,
+    kind: str,
+    setting: str | None,
+    task: str | None = None,
+    changes: Sequence[str] = (),
+    columns: dict[str, str] | None = None,
 ) -> None:
     """One cell beside ours and the paper's or, for anything more, the table of a sweep."""
     kinds = kind.lower().replace(",", " ").split()
@@ -71,7 +76,7 @@ def run(
         len(kinds) == len(lab.seeds) == 1
         and setting
         and "," not in setting
-        and not (task or changes)
+        and not (task or changes or columns)
     ):
         check_choice("model", kinds[0], MODELS)
         _one_cell(lab, kinds[0], as_setting(setting))
@@ -79,7 +84,7 @@ def run(
     options = variants.parse(" ".join(changes))
     variants.checked({name: values[0] for name, values in options.items()})
     settings = setting and setting.split(",")
-    table = sweeps.table(lab, kinds, setting=settings, task=task, **options)
+    table = sweeps.table(lab, kinds, setting=settings, task=task, columns=columns, **options)
     digits = {"accuracy": "{:.4f}".format, "halting_step": "{:.2f}".format}
     print(table.to_string(index=False, formatters=digits, na_rep="-"))
     print(f"Test accuracy ({lab.caption})")

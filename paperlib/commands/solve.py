@@ -2,53 +2,53 @@
 
 from __future__ import annotations
 
-import csv
 import io
 import json
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
-from functools import cache, partial
+from contextlib import ExitStack
+from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from paperlib.config import SHIPPED_MODELS, TEXT_MARKS
 from paperlib.problems import Example
-from paperlib.tasks._parser import MAX_LENGTH, parse
+from paperlib.tasks import _rows as rows
+from paperlib.tasks._parser import parse
 
 CHUNK = 10_000  # problems held at once
 COLUMNS = ("problem", "problems", "input", "question")  # a header names the one to read
 
-Line = tuple[str, str]  # where it stands, and its text
-
 
 def solve(
-    texts: Sequence[str], file: str | Sequence[str] | None, model_name: str | None, as_json: bool
+    texts: Sequence[str],
+    file: str | Sequence[str] | None,
+    model_name: str | None,
+    as_json: bool,
+    columns: rows.Columns = None,
 ) -> int:
     """Answers every good problem, reports every bad one, and returns 2 if there was a bad one."""
-    read, files = _reader(model_name), [file] if isinstance(file, str) else list(file or ())
-    if read is parse:
+    reader, answers, seen = _Problems(model_name, columns), _Answers(model_name, as_json), False
+    if not reader.characters:
         _check_arguments(texts)
-    answers, seen, refused = _Answers(model_name, as_json), False, False
+    files = [file] if isinstance(file, str) else list(file or ())
     with ExitStack() as stack:
         streams = [stack.enter_context(_open(name, answers.flush)) for name in files]
         typed = ((f"problem {i}", text) for i, text in enumerate(texts, start=1))
-        saved = map(partial(_problems_in, comments=read is parse), streams, files)
-        for place, text in chain(typed, *saved):
+        for place, text in chain(typed, *map(reader.of_stream, files, streams)):
             seen = True
             try:
-                answers.waiting.append((place, read(text)))
+                answers.waiting.append((place, reader.example(text)))
             except ValueError as error:
-                refused = True
-                print(f"paperlib: {place}: {error}", file=sys.stderr)
+                reader.refuse(f"{place}: {error}")
             if len(answers.waiting) >= CHUNK:
                 answers.flush()
         answers.flush()
-    if not seen:
+    if not (seen or reader.has_refused):
         raise ValueError('there is no problem to solve; give one such as "a=40, b=a+12, b=?"')
-    return 2 if refused else 0
+    return 2 if reader.has_refused else 0
 
 
 def _check_arguments(texts: Sequence[str]) -> None:
@@ -66,16 +66,80 @@ def _parses(text: str) -> bool:
         return False
 
 
-def _reader(model_name: str | None) -> Callable[[str], Example]:
-    """A model in a folder may be of a user's task, and then reads any text."""
-    if not model_name or model_name in SHIPPED_MODELS or not Path(model_name).expanduser().is_dir():
-        return parse
-    from paperlib.models import config_of
-    from paperlib.workspace.trained import examples_for, load
+class _Problems(rows.Reader):
+    """Also reads a problem a line, comments and unquoted commas, and goes on after a bad line."""
 
-    model = load(model_name)
-    is_text = config_of(model).vocabulary.startswith(TEXT_MARKS)
-    return (lambda text: examples_for(model, text)[0]) if is_text else parse
+    def __init__(self, model_name: str | None, columns: rows.Columns) -> None:
+        super().__init__(["input"], (), columns)
+        self.has_refused, self.is_strict = False, False
+        self.characters: set[str] = set()  # those of a user's task, whose inputs may be any text
+        self.example: Callable[[str], Example] = parse
+        if model_name not in (None, "", *SHIPPED_MODELS) and Path(model_name).expanduser().is_dir():
+            from paperlib.models import config_of
+            from paperlib.workspace.trained import examples_for, load
+
+            if (vocabulary := config_of(model := load(model_name)).vocabulary).startswith(
+                TEXT_MARKS
+            ):
+                self.characters, self.is_strict = set(vocabulary), True
+                self.example = lambda text: examples_for(model, text)[0]
+
+    def of_stream(self, name: str, stream: io.TextIOWrapper[Any]) -> Iterator[rows.Line]:
+        arrived = None if stream.seekable() else stream.buffer.peek().count(b"\n")
+        for place, row in self.of_file(name, _lines(stream), arrived):
+            first, text = next(iter(row.values()), ""), row.get("input", "")
+            is_id = text[:1] != "#" and ("=" in text or _parses(text))  # as in `#1,"a=1, a=?"`
+            if row and (self.characters or first[:1] != "#" or is_id):
+                yield place, text if self.characters else re.sub(r"\s#.*", "", text)
+
+    def refuse(self, message: str) -> None:
+        self.has_refused = True
+        print(f"paperlib: {message}", file=sys.stderr)
+
+    def usual_name(self, role: str, header: Sequence[str]) -> str:
+        return next((name for name in header if name in COLUMNS), role)
+
+    def is_blank(self, line: str) -> bool:
+        is_comment = not self.characters and re.match(r"\s*#([^,;\t]|$)", line)
+        return bool(is_comment) or super().is_blank(line)
+
+    def needs_no_header(self, line: str) -> bool:
+        is_known = set(line.strip()) <= self.characters or _parses(self.alone(line).split("#")[0])
+        return (is_known and not self.named) or super().needs_no_header(line)
+
+    def alone(self, line: str) -> str:
+        """The problem of a row with no header, such as `"a=1, a=?",1`."""
+        row = re.fullmatch(r'\s*"([^"]*=[^"]*)"\s*[,;\t][^=]*', line)
+        return row[1] if row else line.strip()
+
+    def without_header(
+        self, name: str, above: list[rows.Line], lines: Iterator[rows.Line]
+    ) -> Iterator[rows.Row]:
+        titles = [line for line in above if not self.needs_no_header(line[1])]
+        header = next((line for line in titles if rows.NAMES.fullmatch(line[1])), None)
+        if above and titles == above and (self.named or (header and above[1:])):
+            yield from super().without_header(name, above, lines)
+        for place, line in chain(above, lines):
+            try:
+                if (place, line) == header:  # of unknown columns
+                    self.find(place, rows.cells_of(line))
+                elif rows.json_object(line):
+                    yield self.of_json(place, line)
+                elif not self.is_blank(line):
+                    yield place, {"input": self.alone(line)}
+            except ValueError as error:
+                self.refuse(str(error))
+
+    def row(
+        self, place: str, names: list[str], cells: Sequence[Any], found: dict[str, int]
+    ) -> rows.Row:
+        """The cells beyond the header's belong to a problem that was not quoted."""
+        start, width = found["input"], len(names) if any(names[1:]) else 1
+        if len(cells) > width and any(map(str.strip, cells)):
+            end = start + 1 + len(cells) - width
+            text = self.delimiter.replace("\t", ",").join(cells[start:end])
+            cells = [*cells[:start], text.rstrip(",;\n") if names[width:] else text, *cells[end:]]
+        return super().row(place, names, cells, found)
 
 
 class _Source(io.FileIO):
@@ -89,7 +153,7 @@ class _Source(io.FileIO):
         return super().readinto(buffer)
 
 
-def _open(file: str, before_waiting: Callable[[], None]) -> TextIO:
+def _open(file: str, before_waiting: Callable[[], None]) -> io.TextIOWrapper[Any]:
     try:
         source = _Source(sys.stdin.fileno() if file == "-" else file, closefd=file != "-")
     except OSError as error:
@@ -98,47 +162,13 @@ def _open(file: str, before_waiting: Callable[[], None]) -> TextIO:
     return io.TextIOWrapper(io.BufferedReader(source), encoding="utf-8-sig", errors="replace")
 
 
-def _problems_in(stream: TextIO, file: str, comments: bool) -> Iterator[Line]:
-    """Without comments, empty rows or a header. Of a table or JSON lines, only the problems."""
-    column, delimiter, names, has_begun = None, ",", list[str](), False
-    for place, line in _lines(stream, file):
-        if "\0" in line:
-            raise ValueError(f"{file} is not UTF-8 text; save it as UTF-8")
-        if not has_begun and not (comments and re.match(r"\s*#[^,;\t]", line)):
-            delimiter, has_begun = max(",;\t", key=line.count), line.strip() != "#"
-            names = [name.strip('" ').lower() for name in line.split(delimiter)]
-            if (column := next((i for i, n in enumerate(names) if n in COLUMNS), None)) is not None:
-                continue
-        is_comment = comments and line.lstrip().startswith("#")
-        if column is None:
-            line = _without_other_fields(line)
-        elif any(names[:column] + names[column + 1 :]):
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            commas = max(0, len(cells) - len(names))  # of a problem that was not quoted
-            line = ",".join(cells[column : column + commas + 1])
-            is_comment &= column == 0 or "=" not in line  # or else an id such as #1
-        if not is_comment:
-            yield place, re.sub(r"\s#.*", "", line) if comments else line
-
-
-def _without_other_fields(line: str) -> str:
-    """The problem of a JSON object, or of a row such as `"a=1, a=?",1`."""
-    with suppress(ValueError, StopIteration):
-        if line.lstrip().startswith("{"):
-            return next(str(x) for name, x in json.loads(line).items() if name.lower() in COLUMNS)
-    row = re.fullmatch(r'\s*"([^"]*=[^"]*)"\s*[,;\t][^=]*', line)
-    return row[1] if row else line
-
-
-def _lines(stream: TextIO, file: str) -> Iterator[Line]:
-    """Each line that says something; of an overlong one, only enough for `parse` to refuse it."""
-    for number, line in enumerate(iter(lambda: stream.readline(MAX_LENGTH + 2), ""), start=1):
+def _lines(stream: io.TextIOWrapper[Any]) -> Iterator[str]:
+    """Of an overlong line, only enough to refuse it."""
+    for line in iter(lambda: stream.readline(1 << 20), ""):
         rest = line
         while rest and not rest.endswith("\n"):
             rest = stream.readline(1 << 16)
-        text = line.removesuffix("\n")
-        if re.search(r'[^\s,;"]', text) or len(text) > MAX_LENGTH + 1:
-            yield f"{file}, line {number}", text
+        yield line
 
 
 class _Answers:

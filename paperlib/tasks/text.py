@@ -13,7 +13,7 @@ from typing import Any
 from paperlib.config import OWN, TEXT_MARKS, DataConfig, RunConfig
 from paperlib.data import TEST_SHARE, VALIDATION_SHARE, Dataset
 from paperlib.problems import Text
-from paperlib.tasks import rows
+from paperlib.tasks import _rows as rows
 from paperlib.tasks.base import Task
 
 MAX_CHARACTERS = {"input": 256, "answer": 32}
@@ -28,10 +28,14 @@ Record = tuple[str, str, str, str]  # input, answer, group, split
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\ud800-\udfff]")
 
 
-def read(source: Any) -> list[Record]:
+def read(source: Any, columns: rows.Columns = None) -> list[Record]:
     """The distinct examples of a file or DataFrame, or `ValueError` naming the row at fault."""
     found: dict[str, Record] = {}
-    for place, row in rows.read(source, ("input", "answer")):
+    first_place: dict[bool, str] = {}  # of a row with a split, and of one without
+    for place, row in rows.read(source, ("input", "answer"), ("group", "split"), columns):
+        first_place.setdefault("split" in row, place)
+        if len(first_place) > 1:
+            raise ValueError(f"{first_place[False]}: it has no split, but other rows have one")
         for column, limit in MAX_CHARACTERS.items():
             row[column] = row[column].replace("\r\n", "\n")
             if not 0 < len(row[column]) <= limit:
@@ -56,9 +60,9 @@ def read(source: Any) -> list[Record]:
     return list(found.values())
 
 
-def register(source: Any) -> str:
+def register(source: Any, columns: rows.Columns = None) -> str:
     """The label in `OWN` of the examples in `source`. It follows their content, not their name."""
-    records = read(source)
+    records = read(source, columns)
     OWN[label := hashlib.sha256(json.dumps(records).encode()).hexdigest()[:12]] = records
     return label
 

@@ -48,6 +48,7 @@ def sweep(
     *,
     setting: Any = None,
     task: Any = None,
+    columns: Mapping[str, Any] | None = None,
     seeds: int | str | Iterable[int] = 0,
     preset: str = "laptop",
     out: str | Path | None = None,
@@ -59,11 +60,11 @@ def sweep(
     """Train each combination on each seed, or reuse its stored run. A list is varied.
 
     `model` is a name or your own class. The data is a `setting` such as "1K/5K/0", or a `task`:
-    "digits", "deep", "modular", or a file or DataFrame of `input` and `answer`. `options` are
-    fields of `config.ModelConfig`, `DataConfig` and `Recipe`.
+    "digits", "deep", "modular", or a file or DataFrame of `input` and `answer`, whose own names
+    `columns` may give. `options` are fields of `config.ModelConfig`, `DataConfig` and `Recipe`.
     """
     lab = Lab(preset, seeds, out, device, workers, scheduler)
-    return table(lab, model, setting=setting, task=task, **options)
+    return table(lab, model, setting=setting, task=task, columns=columns, **options)
 
 
 def table(
@@ -79,7 +80,7 @@ def table(
 
 
 def variants_of(
-    model: Any, /, *, setting: Any = None, task: Any = None, **options: Any
+    model: Any, /, *, setting: Any = None, task: Any = None, columns: Any = None, **options: Any
 ) -> tuple[list[dict[str, Any]], list[Cell]]:
     """The labels and the cell of each combination."""
     if setting is None and task is None:
@@ -93,7 +94,9 @@ def variants_of(
         counts = map(as_setting, _values("setting", setting))
         choices["setting"] = _distinct([(setting_name(each), each) for each in counts])
     if task is not None:
-        choices["task"] = _distinct(list(map(_task, _values("task", task))))
+        choices["task"] = _distinct([_task(each, columns) for each in _values("task", task)])
+    elif columns:
+        raise ValueError("columns needs a task that is a file or a DataFrame")
     for name, given in options.items():
         values = (variants.checked({name: value})[name] for value in _values(name, given))
         choices[name] = _distinct([(value, value) for value in values])
@@ -174,10 +177,10 @@ def _model(model: Any) -> Choice:
     return model.__name__, (kind, own.register(model))
 
 
-def _task(task: Any) -> Choice:
+def _task(task: Any, columns: Any) -> Choice:
     if isinstance(task, str) and task in tasks.TASKS and task not in ("sums", "text"):
         return task, task
-    label = text.register(task)
+    label = text.register(task, columns)
     return "DataFrame" if isinstance(task, pd.DataFrame) else Path(task).name, label
 
 

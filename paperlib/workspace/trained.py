@@ -20,7 +20,7 @@ from paperlib.architectures._table import declared
 from paperlib.config import OWN, SHIPPED_MODELS, TEXT_MARKS, DataConfig, ModelConfig
 from paperlib.models import Transformer, config_of
 from paperlib.problems import Example, Problem, Text
-from paperlib.tasks import rows
+from paperlib.tasks import _rows as rows
 from paperlib.tasks._parser import as_problem
 from paperlib.tasks.deep import ANY_SIZE
 from paperlib.tasks.mixed import GENERAL_DATA
@@ -119,14 +119,22 @@ def solve(
     *,
     halt: halting.HaltRule | None = None,
     max_steps: int | None = None,
+    columns: rows.Columns = None,
 ) -> pd.DataFrame:
     """A row per problem: problem, prediction, answer, correct, steps.
 
     `halt` replaces the model's halting rule, and `max_steps` the N that the model was trained with.
     The prediction is missing where the model decodes no number or cannot tokenise the problem.
+    A DataFrame keeps its index and its empty rows, and `columns` may name its input and answer.
     """
     model = unwrapped(model)
-    return evaluation.predict(model, _read(model, problems), halt=halt, max_steps=max_steps)
+    asked = _by_position(model, problems, columns)
+    table = evaluation.predict(model, _read(model, asked.values()), halt=halt, max_steps=max_steps)
+    if not isinstance(problems, pd.DataFrame | pd.Series):
+        return table
+    if len(asked) < len(problems):
+        table = table.convert_dtypes().set_axis(list(asked)).reindex(range(len(problems)))
+    return table.set_axis(problems.index)
 
 
 def trace(model: nn.Module, problems: Problems, *, max_steps: int | None = None) -> pd.DataFrame:
@@ -199,15 +207,28 @@ def unwrapped(model: nn.Module) -> nn.Module:
 
 def examples_for(model: nn.Module, problems: Problems) -> list[Example]:
     """`problems` in the model's own language: arithmetic, or the text of a user's task."""
+    return list(_by_position(model, problems).values())
+
+
+def _by_position(
+    model: nn.Module, problems: Problems, columns: rows.Columns = None
+) -> dict[int, Example]:
+    """The same by their positions, because a row of a table may have no input."""
     is_text = config_of(model).vocabulary.startswith(TEXT_MARKS)
+    read = _as_text if is_text else as_problem
+    if isinstance(problems, pd.Series):
+        return {i: read(x) for i, x in enumerate(problems) if not pd.isna([x]).all()}
     if isinstance(problems, pd.DataFrame):
-        table = [row for _, row in rows.read(problems, ["input"])]
-        problems = [
-            Text(r["input"], r.get("answer") or None) if is_text else r["input"] for r in table
-        ]
-    if isinstance(problems, str) or not isinstance(problems, Iterable):
-        problems = [problems]
-    return list(map(_as_text if is_text else as_problem, problems))
+        table = rows.Reader(["input"], ["answer"] * is_text, columns).of_frame(problems)
+        return {
+            i: read(Text(row["input"], row.get("answer") or None) if is_text else row["input"])
+            for i, (_, row) in enumerate(table)
+            if row.get("input")
+        }
+    if columns:
+        raise ValueError("columns needs problems that are in a DataFrame")
+    is_one = isinstance(problems, str) or not isinstance(problems, Iterable)
+    return dict(enumerate(map(read, [problems] if is_one else problems)))
 
 
 def _as_text(example: Any) -> Text:

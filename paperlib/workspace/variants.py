@@ -169,6 +169,8 @@ def parse(text: str) -> dict[str, list[Any]]:
     for name, values in zip(parts[::2], parts[1::2], strict=True):
         if name in options:
             raise ValueError(f"{name} is given twice; separate its values by commas")
+        values = re.sub(r"^\[((?:[^][]|\[[^][]*\])*)\][,;]*$", r"\1", values)  # a list of values
+        values = re.sub(r"\[([^][]*,[^][]*)\]", r"(\1)", values)  # a list that is one value
         options[name] = list(map(_literal, re.findall(r"\([^)]*\)|[^,;\s\[\]]+", values)))
     return options
 
