@@ -169,11 +169,11 @@ class ModelConfig(_Settings):
     steps: int = 6  # layers, loops or N
     dropout: float = 0.1
     pre_norm: bool = False  # normalise before each sublayer, with no biases or gains in the layer
-    positions: str = "sinusoidal"  # or another of `positions.KINDS`
+    positions: str = "sinusoidal"  # or "distance" or "relative"; `architectures/` has more
     reinject: bool = False  # add the embeddings again before each later encoder step
     ponder_decoder: str = "restart"  # step n: n passes from scratch; or "carry": one more pass
     normalise: bool = False  # the state after each encoder step, so that it cannot grow with n
-    readout: str = "all"  # or "cls", "columns" or "first": see `readouts`
+    readout: str = "all"  # or, in `architectures/`, "cls", "columns" or "first"
     frozen_embeddings: bool = False
     answer_length: int = 4  # three digits and [END]
     vocabulary: str = VOCABULARY
@@ -276,6 +276,7 @@ class Preset:
     shrink: int = 1  # divides the paper's data sizes
     beta_tie: float = 0.0  # validation accuracies this close count as equal
     learns: bool = True  # False for a check of the code, whose numbers mean nothing
+    tuned: tuple[tuple[str, float, float], ...] = ()  # a model's own rate and embedding spread
 
     def run(
         self, kind: str, setting: Setting | None, seed: int = 0, beta: float | None = None
@@ -285,6 +286,9 @@ class Preset:
 
     def _stages(self, kind: str, setting: Setting | None, beta: float | None) -> list[Stage]:
         model, recipes = replace(self.model, kind=kind), [self.pretraining, self.fine_tuning]
+        for _, rate, spread in (row for row in self.tuned if row[0] == kind):
+            model = replace(model, embedding_spread=spread)
+            recipes = [replace(each, rate=rate) for each in recipes]
         if kind == "ponder":
             beta = self.betas[0] if beta is None else beta
             recipes = [replace(each, beta=beta, max_epochs=self.ponder_epochs) for each in recipes]
@@ -325,6 +329,16 @@ PLAIN = Preset(
     _PLAIN,
     betas=(0.01,),
     data=DataConfig(max_constant=99),
+)
+
+# The same, wide enough and trained for long enough to learn depth 2 from 15K problems.
+FAITHFUL = replace(
+    PLAIN,
+    name="faithful",
+    model=replace(PLAIN.model, width=128, heads=8, feed_forward=256),
+    fine_tuning=replace(_PLAIN, max_steps=16_000),
+    betas=(0.1,),
+    tuned=(("vanilla", 4e-4, 0.3), ("loop", 1e-3, 1.0), ("ponder", 7e-4, 0.3)),
 )
 
 _NARROW = ModelConfig(
@@ -391,5 +405,5 @@ SMOKE = Preset(
     learns=False,
 )
 
-PRESETS = {"published": LAPTOP, "laptop": LAPTOP, "plain": PLAIN, "paper": PAPER, "smoke": SMOKE}
+PRESETS = {"published": LAPTOP} | {p.name: p for p in (LAPTOP, PLAIN, FAITHFUL, PAPER, SMOKE)}
 BETA_SEARCH = tuple(LAPTOP.run("ponder", FIGURES, TUNING_SEED, beta) for beta in BETAS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from paperlib.config import FIGURES, MODELS, TABLE1, Preset, RunConfig, Setting, Stage, in_stages
 
@@ -30,13 +30,19 @@ class Cell(NamedTuple):
         return self.then(run, preset)
 
     def _stages(self, preset: Preset, varied: Preset, beta: float | None) -> Iterator[Stage]:
-        """What `vary` wrote into a recipe stands, even where a preset has its own for Ponder."""
-        stages = varied._stages(self.kind, self.setting, beta)
-        for stage, phase in zip(stages, ("pretraining", "fine_tuning"), strict=False):
-            old, new = vars(getattr(preset, phase)), vars(getattr(varied, phase))
+        """What `vary` wrote stands, even where a preset has its own value for this model."""
+
+        def written(part: str) -> dict[str, Any]:
+            old, new = vars(getattr(preset, part)), vars(getattr(varied, part))
             # By identity, because β = 0.01 may be written over a default of 0.01.
-            own = {n: x for n, x in new.items() if x is not old[n] and varied.name == preset.name}
-            yield stage._replace(recipe=replace(stage.recipe, **own))
+            return {n: x for n, x in new.items() if x is not old[n] and varied.name == preset.name}
+
+        stages = varied._stages(self.kind, self.setting, beta)
+        for (model, data, recipe), phase in zip(
+            stages, ("pretraining", "fine_tuning"), strict=False
+        ):
+            model = replace(model, **written("model") | {"kind": self.kind})
+            yield Stage(model, data, replace(recipe, **written(phase)))
 
 
 PAPER_CELLS = {
