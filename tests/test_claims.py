@@ -1,20 +1,30 @@
 """The verdict rules, on made-up results whose verdict is known."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN
 
 from paperlib import Lab, make_dataset, parse
 from paperlib.config import MODELS
-from paperlib.report import claims, effects, shortcuts
-from paperlib.report._outcome import PARTLY, UNTESTABLE
-from paperlib.report._verdicts import Case
+from paperlib.report import _halts as halts
+from paperlib.report import _outcome as rules
+from paperlib.report import _verdicts as verdicts
+from paperlib.report import _wording as wording
+from paperlib.report import effects, shortcuts
+from paperlib.report._outcome import (
+    FAILS,
+    HOLDS,
+    INCONCLUSIVE,
+    NOT_RUN,
+    PARTLY,
+    UNTESTABLE,
+    Outcome,
+)
 from paperlib.report.analysis import PAPER_TABLE1
 from paperlib.report.effects import Interval, interval
-from paperlib.studies import aim, halts, matched, variables, verdicts
 
 NOISE = [-0.02, -0.01, 0, 0.01, 0.02]
 
@@ -34,7 +44,7 @@ def halting(slope, x, seeds=5, correct=1.0, at_ceiling=0.0):
         for depth, size in [(2, 2), (2, 3), (2, 4), (1, 4), (3, 4)]
     ]
     columns = ["seed", "depth", "n_equations", "steps", "correct", "at_ceiling"]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(rows, columns=columns).eval("expected_steps = steps").assign(learnt=True)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +62,7 @@ def halting(slope, x, seeds=5, correct=1.0, at_ceiling=0.0):
     ],
 )
 def test_c4(fresh, verdict):
-    assert claims.c4(fresh)[0] == verdict
+    assert verdicts.halting_slope(fresh, "n_equations").result == verdict
 
 
 @pytest.mark.parametrize(
@@ -70,12 +80,12 @@ def test_c4(fresh, verdict):
     ],
 )
 def test_c5(fresh, verdict):
-    assert claims.c5(fresh)[0] == verdict
+    assert verdicts.halting_slope(fresh, "depth").result == verdict
 
 
 def test_a_wide_interval_shows_neither_an_effect_nor_its_absence():
     wide = Interval(0.1, -0.3, 0.5)
-    assert claims.no_difference(wide, 0.25) == claims.rises(wide, 0.25) == INCONCLUSIVE
+    assert rules.no_difference(wide, 0.25) == rules.rises(wide, 0.25) == INCONCLUSIVE
 
 
 def test_the_seed_is_the_unit_however_many_problems_it_has():
@@ -98,7 +108,7 @@ def test_effects_for_right_answers_leave_out_the_wrong_ones():
     [(5, 5, True), (4, 5, True), (3, 5, None), (2, 5, None), (1, 5, False), (3, 3, None)],
 )
 def test_learnt(passed, seeds, expected):
-    assert claims.learnt(pd.Series([0.95] * passed + [0.949] * (seeds - passed))) is expected
+    assert rules.learnt(pd.Series([0.95] * passed + [0.949] * (seeds - passed))) is expected
 
 
 def table1(accuracy):
@@ -117,7 +127,8 @@ def test_c1_is_judged_row_by_row_and_seed_by_seed():
         def accuracy(setting, model, seed, _):
             return seed / 10 + (gap(seed) if (setting, model) == ("1K/0/0", "loop") else 0)
 
-        return claims.c1(table1(accuracy))
+        found = verdicts.c1(table1(accuracy), "laptop")
+        return found.result, wording.evidence(found)
 
     assert with_gap(lambda seed: 0.01)[0] == HOLDS
     assert with_gap(lambda seed: 5 * NOISE[seed])[0] == INCONCLUSIVE
@@ -142,33 +153,96 @@ def test_c1_is_judged_row_by_row_and_seed_by_seed():
 )
 def test_c2_and_c3(failing, c2, c3):
     test = table1(lambda setting, _, seed, depth: 0.4 if failing(setting, seed, depth) else 0.99)
-    assert (claims.c2(test)[0], claims.c3(test)[0]) == (c2, c3)
-
-
-@pytest.mark.parametrize(
-    ("asked", "dummy", "verdict"),
-    [(0.9, 0.9, HOLDS), (0.9, 0.2, FAILS), (0.6, 0.9, HOLDS), (0.3, 0.1, INCONCLUSIVE)],
-)
-def test_the_released_rule_for_probes_and_swaps(asked, dummy, verdict):
-    cases = pd.DataFrame({"case": ["asked", "dummy"], "accuracy": [asked, dummy]})
-    rows = cases.merge(pd.Series(range(3), name="seed"), how="cross").assign(model="ponder")
-    swaps = rows.replace("asked", "bare constant").assign(more_steps=0, right=rows.accuracy)
-    assert claims.h1(claims.h1_parts(rows.assign(position=2), swaps))[0] == verdict
-    disagreeing = claims.h1_parts(rows.assign(position=2), swaps.assign(right=0.9))
-    assert claims.h1(disagreeing)[0] == (HOLDS if verdict == HOLDS else INCONCLUSIVE)
-
-
-def test_a_swap_that_cannot_find_the_bare_constant_refutes_nothing():
-    cases = pd.DataFrame({"case": ["asked", "bare constant", "dummy"], "right": [1, 0.04, 0.01]})
-    rows = cases.merge(pd.Series(range(3), name="seed"), how="cross").assign(model="ponder")
-    parts = claims.h1_parts(rows.assign(position=2, accuracy=rows.right), rows.assign(more_steps=0))
-    assert parts.verdict.tolist() == [FAILS, INCONCLUSIVE]
+    assert (verdicts.c2(test, "laptop").result, verdicts.c3(test, "laptop").result) == (c2, c3)
 
 
 def test_a_claim_without_its_study_is_not_run_and_one_seed_is_named():
-    table = claims.table({"C4": claims.c4(halting(0.5, "size", seeds=1))}).set_index("claim")
-    assert (table.verdict["C4"], table.verdict["H1"]) == (INCONCLUSIVE, NOT_RUN)
-    assert "One seed gives no interval" in claims.summary(table.reset_index(), 1)
+    alone = verdicts.c1(table1(lambda *_: 0.5).query("seed == 0"), "laptop")
+    table = wording.claim_rows([alone, verdicts.whole_of("H1", [])])
+    assert table.verdict.tolist() == [INCONCLUSIVE, NOT_RUN]
+    assert table.ours[0].startswith("One seed gives no interval")
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "expected"),
+    [
+        ([0.9, 0.9, 0.9], True),
+        ([1.0, 0.95, 0.75], True),
+        ([1.0, 1.0, 0.4], None),
+        ([1.0, 0.89, 0.89], None),
+        ([1.0, 0.4, 0.4], False),
+        ([0.89, 0.89, 0.89], False),
+    ],
+)
+def test_on_three_seeds_the_mean_and_two_seeds_must_agree(accuracies, expected):
+    assert rules.learnt_on_three(pd.Series(accuracies)) is expected
+
+
+def faithful(failing=lambda setting, model, depth: setting == "1K/5K/0"):
+    """Three seeds on rows 3 and 4, and one on the others; 0.92 is learnt only at 0.9."""
+    test = table1(lambda setting, model, _, depth: 0.4 if failing(setting, model, depth) else 0.92)
+    return test.query("seed == 0 or (seed < 3 and setting in ('1K/5K/0', '1K/15K/0'))")
+
+
+@pytest.mark.parametrize(
+    ("test", "each", "whole"),
+    [
+        (faithful(), [HOLDS] * 3, HOLDS),
+        (faithful(lambda *_: False), [FAILS] * 3, FAILS),
+        (
+            faithful(lambda setting, model, _: setting == "1K/5K/0" or model == "ponder"),
+            [HOLDS, HOLDS, FAILS],
+            PARTLY,
+        ),
+        (
+            faithful().query("model == 'loop' or seed < 2 or setting == '1K/5K/0'"),
+            [NOT_RUN, HOLDS, NOT_RUN],
+            PARTLY,
+        ),
+        (faithful().query("seed == 0"), [NOT_RUN] * 3, NOT_RUN),
+        (faithful().query("setting == '1K/0/0'"), [NOT_RUN] * 3, NOT_RUN),
+    ],
+)
+def test_under_faithful_c2_is_judged_for_each_model(test, each, whole):
+    found = verdicts.c2(test, "faithful")
+    assert ([part.result for part in found.parts], found.result) == (each, whole)
+    assert ("Yes, for" in wording.brief(found)) == (whole == PARTLY)
+    assert (f"Loop: {each[1]}." in wording.evidence(found)) == (whole != NOT_RUN)
+
+
+@pytest.mark.parametrize(
+    ("test", "verdict"),
+    [
+        (faithful(), HOLDS),
+        (faithful(lambda setting, model, depth: depth == 3), FAILS),
+        (faithful(lambda setting, model, depth: depth == 3 and model == "loop"), INCONCLUSIVE),
+        (faithful(lambda *_: True), INCONCLUSIVE),
+        (faithful().query("model == 'loop'"), INCONCLUSIVE),
+        (faithful().query("setting == '1K/0/0'"), NOT_RUN),
+    ],
+)
+def test_under_faithful_c3_pools_the_three_models(test, verdict):
+    assert verdicts.c3(test, "faithful").result == verdict
+
+
+def test_under_faithful_c1_is_judged_on_the_rows_with_three_seeds():
+    found = verdicts.c1(faithful(), "faithful")
+    assert found.result == HOLDS and set(wording.gap_rows(found).setting) == {"1K/5K/0", "1K/15K/0"}
+    assert verdicts.c1(faithful().query("model == 'loop'"), "faithful").result == NOT_RUN
+
+
+def test_laptop_leaves_c2_open_until_faithful_is_judged():
+    laptop = verdicts.c2(table1(lambda *_: 0.99), "laptop")
+
+    def beside(nearer):
+        facts = {**laptop.facts, "faithful": nearer, "trial": (0.96, 0.41)}
+        return wording.brief(replace(laptop, facts=facts))
+
+    assert laptop.result == FAILS and beside(Outcome("C2")).startswith("**Open**")
+    assert beside(verdicts.c2(faithful(), "faithful")) == (
+        "**Yes**: accuracy 0.92 with 15K and 0.40 with 5K under `faithful`; "
+        "`laptop` scores 0.99 with 5K"
+    )
 
 
 def test_shortcuts_score_what_counting_says():
@@ -197,9 +271,10 @@ def test_one_lookup_is_always_right_on_the_papers_data_and_follows_no_chain():
 def test_with_few_seeds_all_runs_must_agree(failing, c2):
     test = table1(lambda setting, model, *_: 0.4 if failing(setting, model) else 0.99)
     test = test.query("seed == 0 or (model == 'loop' and seed < 3)")
-    verdict, ours = claims.c2(test, pooled=True)
-    assert verdict == c2 and "of 5 runs" in ours
-    assert claims.c2(test)[0] == claims.c2(test.query("seed == 1"), pooled=True)[0] == INCONCLUSIVE
+    found = verdicts.c2(test, "plain")
+    assert found.result == c2 and "of 5 runs" in wording.evidence(found)
+    assert verdicts.c2(test, "laptop").result == INCONCLUSIVE
+    assert verdicts.c2(test.query("seed == 1"), "plain").result == INCONCLUSIVE
 
 
 def test_the_rule_that_answers_follow_is_found():
@@ -229,18 +304,16 @@ def test_a_rule_is_found_behind_slips_in_the_addition():
     ],
 )
 def test_a_claim_with_several_cases(found, verdict):
-    assert claims.over_cases(found) == verdict
+    assert rules.over_cases(found) == verdict
 
 
 @pytest.mark.parametrize(
     ("failed", "verdict"), [([], INCONCLUSIVE), ([4], HOLDS), (range(5), INCONCLUSIVE)]
 )
-def test_a_run_that_did_not_learn_is_left_out_and_counted(failed, verdict, monkeypatch):
+def test_a_run_that_did_not_learn_is_left_out_and_counted(failed, verdict):
     table = halting(0.5, "size").assign(model="ponder", learnt=lambda x: ~x.seed.isin(failed))
-    table.loc[table.seed == 4, "steps"] = -2 * table.n_equations
-    case = Case("C4", "", "", lambda x: claims.halting_slope(x, "n_equations"), lambda _: table)
-    monkeypatch.setattr(verdicts, "CASES", [case])
-    (row,) = verdicts.cases(Lab()).itertuples()
+    table.loc[table.seed == 4, "expected_steps"] = -2 * table.n_equations
+    (row,) = wording.case_rows([verdicts.of_case(verdicts.CASES[0], table, Lab())]).itertuples()
     assert (row.seeds, row.left_out, row.verdict) == (5, len(failed), verdict)
 
 
@@ -249,12 +322,23 @@ def test_an_answer_settles_at_its_last_change():
     assert halts.settled_steps(answers).tolist() == [1, 2, 3, 4]
 
 
-@pytest.mark.parametrize(("link", "verdict"), [(0.5, HOLDS), (0, FAILS)])
-def test_c6_is_the_chain_less_a_branch_of_equal_length(link, verdict):
-    table = pd.DataFrame(matched.variants()).merge(pd.Series(range(5), name="seed"), how="cross")
-    per_dummy = 1 + (table.kind == "chain") * (link + table.seed.map(NOISE.__getitem__))
-    found = matched.judge(table.assign(expected_steps=per_dummy * table.dummies))
-    assert (found.effect.mean, found.verdict) == (pytest.approx(link), verdict)
+@pytest.mark.parametrize(
+    ("link", "other", "verdict", "words"),
+    [(0.5, 0, HOLDS, "Yes"), (0.5, 0.5, HOLDS, "Not shown"), (0, 0, FAILS, "No")],
+)
+def test_c6_is_the_chain_less_a_branch_and_is_shown_only_against_another_chain(
+    link, other, verdict, words
+):
+    rows = [
+        (seed, kind, dummies, (1 + extra) * dummies)
+        for seed in range(5)
+        for kind, extra in {"chain": link + NOISE[seed], "branch": 0, "second_chain": other}.items()
+        for dummies in range(4)
+    ]
+    table = pd.DataFrame(rows, columns=["seed", "kind", "dummies", "expected_steps"])
+    found = verdicts.per_link(table.assign(depth=2, needed_digits=0))
+    assert (found.estimate, found.result) == (pytest.approx(link), verdict)
+    assert wording.brief(found).startswith(f"**{words}**")
 
 
 @pytest.mark.parametrize(
@@ -274,7 +358,7 @@ def test_h1(changes, verdict):
     rows = [(1, "never asked", shares.pop("constant")), *((8, *x) for x in shares.items())]
     table = pd.DataFrame(rows, columns=["depth", "case", "share"])
     table = table.merge(pd.Series(range(3), name="seed"), how="cross")
-    assert variables.judge(table).verdict == verdict
+    assert verdicts.never_asked(table).result == verdict
 
 
 @pytest.mark.parametrize(("loop", "verdict"), [(0.8, HOLDS), (0.89, FAILS)])
@@ -287,8 +371,8 @@ def test_h3_needs_a_lead_over_the_best_baseline_beyond_the_trained_depths(loop, 
         for name, x in scores.items()
     ]
     table = pd.DataFrame(rows, columns=["seed", "depth", "name", "accuracy"])
-    found = aim.deep_lead(table.astype({"accuracy": float}))
-    assert found.verdict == verdict and "Loop" in found.note
+    found = verdicts.deep_lead(table.astype({"accuracy": float}))
+    assert found.result == verdict and found.facts["baseline"] == "Loop"
 
 
 @pytest.mark.parametrize(("loop", "verdict"), [(0.8, HOLDS), (0.89, FAILS)])
@@ -297,17 +381,15 @@ def test_h3_on_digits_counts_each_of_the_longest_products_once_and_nothing_else(
     groups += [("sum", "3 and 3", 40, 0.0), ("product", "3 and 2", 40, 0.0)]
     baseline = pd.DataFrame(groups, columns=["operation", "digits", "n", "accuracy"])
     pair = pd.concat([baseline.assign(kind="loop"), baseline.assign(kind="ponder", accuracy=0.9)])
-    found = aim.digit_lead(pd.concat(pair.assign(seed=seed, steps=8) for seed in range(3)))
-    assert found.verdict == verdict and found.effect.mean == pytest.approx(0.9 - loop)
+    found = verdicts.digit_lead(pd.concat(pair.assign(seed=seed, steps=8) for seed in range(3)))
+    assert found.result == verdict and found.estimate == pytest.approx(0.9 - loop)
 
 
 def test_a_claim_that_holds_in_part_names_the_cases_that_fail_and_those_that_are_open():
-    lab, effect = Lab(), Interval(0.05, 0.0, 0.1)
-    each = {"a": FAILS, "b": HOLDS, "c": INCONCLUSIVE}
-    rows = [("H3", name, "units", 3, 0, effect, verdict, "") for name, verdict in each.items()]
-    cases = pd.DataFrame(rows, columns=verdicts.COLUMNS)
-    brief = verdicts.in_brief(verdicts.tables(lab, cases)["laptop"], cases, lab)
-    assert brief["We find"].iloc[-1] == "**Yes, for b**: +0.050 units; no for a; open for c"
+    each, effect = {"a": FAILS, "b": HOLDS, "c": INCONCLUSIVE}, Interval(0.05, 0.0, 0.1)
+    cases = [Outcome("H3", name, effect, 0.02, result, "units") for name, result in each.items()]
+    brief = wording.brief(verdicts.whole_of("H3", cases))
+    assert brief == "**Yes, for b**: +0.050 units; no for a; open for c"
 
 
 def test_a_method_can_be_paired_with_itself_or_with_one_that_is_absent():

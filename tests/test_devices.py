@@ -18,7 +18,7 @@ from paperlib._plumbing import devices
 from paperlib._plumbing.files import BadFile
 from paperlib.commands import publish
 from paperlib.config import MODELS, SMOKE
-from paperlib.studies import ladder
+from paperlib.studies import _controls as controls
 from paperlib.tokens import prefix_of
 from paperlib.training import losses, outputs
 from paperlib.workspace import store
@@ -101,13 +101,13 @@ def test_gpu_results_rehearsed_from_an_uninstalled_checkout(tmp_path, monkeypatc
     }
     with pytest.raises(BadFile, match="runs.zip: it does not hold the paper's Loop at full size"):
         publish.take_in(archive, results)
-    monkeypatch.setattr(ladder, "is_full_size", lambda config: True)
+    monkeypatch.setattr(controls, "is_full_size", lambda config: True)
     for _ in "12":
         publish.take_in(archive, results)
-    monkeypatch.setattr(ladder.locations, "published", lambda: tmp_path)
-    rows = [run for run in ladder.full_size_runs() if run.config.parent]
-    table = ladder.table({ladder.FULL_SIZE: rows})
+    monkeypatch.setattr(controls.locations, "published", lambda: tmp_path)
+    rows = [run for run in controls.full_size_runs() if run.config.parent]
+    table = controls.ladder_table({controls.FULL_SIZE: rows})
     assert (
         sorted(table.setting) == ["25/0/0", "50/250/0", "50/750/0"] and table.updates.nunique() == 1
     )
-    assert len(ladder.summary(table)) == 3 and ladder.draw(table).axes
+    assert controls.ladder_summary(table).rung.str.endswith(tuple(table.setting)).sum() == 3

@@ -16,8 +16,10 @@ from helpers import ROOT
 from paperlib import evaluation, parse, tasks
 from paperlib.commands import notebooks, publish
 from paperlib.config import BETA_SEARCH, LAPTOP, PAPER, PLAIN, TABLE1, TUNING_SEED, VERDICT_SEEDS
-from paperlib.studies import attempts, halts, verdicts
-from paperlib.studies.ladder import is_full_size
+from paperlib.report import _halts as halts
+from paperlib.report import _verdicts as verdicts
+from paperlib.studies import attempts
+from paperlib.studies._controls import is_full_size
 from paperlib.workspace import _cells, store
 from paperlib.workspace._catalogue import SHIPPED
 from paperlib.workspace._lab import Lab, choose_beta
@@ -141,9 +143,8 @@ def test_notebooks_are_committed_executed_and_clean(name):
 def test_verdicts_rest_on_their_own_seeds_and_the_earlier_ones_stand_apart():
     for case in verdicts.CASES:
         for source, is_new in ((case.table, True), (case.earlier, False)):
-            assert source is None or set(source(Lab()).seed.isin(VERDICT_SEEDS)) == {is_new}, (
-                case.name
-            )
+            if is_new or (source and source(Lab()) is not None):
+                assert set(source(Lab()).seed.isin(VERDICT_SEEDS)) == {is_new}, case.name
 
 
 def test_the_figures_are_on_the_verdicts_seeds_unless_others_are_asked_for():

@@ -13,23 +13,23 @@ from helpers import DATA, tiny
 from paperlib import evaluation, parse, tasks, tokens
 from paperlib._plumbing.files import BadFile
 from paperlib.config import LAPTOP, SMOKE
+from paperlib.report import _halts as halts
+from paperlib.report import _verdicts as verdicts
 from paperlib.report._tables import Study
 from paperlib.studies import (
     budget,
-    halts,
     kinds,
     matched,
     playground,
     probe,
     swap,
     variables,
-    verdicts,
 )
-from paperlib.studies.controls import CONTROLS
 from paperlib.tasks import mixed
 from paperlib.tasks.mixed import GENERAL_DATA
 from paperlib.workspace import trained
 from paperlib.workspace._catalogue import SHIPPED
+from paperlib.workspace._cells import CONTROLS
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
@@ -223,7 +223,7 @@ def test_a_study_is_measured_once_and_a_cut_table_is_refused(tmp_path, monkeypat
     monkeypatch.setattr(Lab, "runs", lambda *_: [run])
     study = Study("toy", "general", lambda *_: calls.append(1) or pd.DataFrame({"x": [1, 2, 3]}))
     lab = Lab("smoke", out=tmp_path)
-    assert verdicts.stored(lab) == {} and not list(tmp_path.iterdir())
+    assert verdicts.cases(lab, "C6", "H1") == [] and not list(tmp_path.iterdir())
     assert study.table(lab).equals(study.table(lab)) and len(calls) == 1
     path = study.path(lab, run)
     path.write_bytes(path.read_bytes()[:-4])
@@ -234,7 +234,6 @@ def test_a_study_is_measured_once_and_a_cut_table_is_refused(tmp_path, monkeypat
 def test_studies_are_published_on_three_seeds():
     assert Lab().for_studies().seeds == (0, 1, 2)
     assert Lab().for_studies("budget").seeds == (0, 1, 2, 3, 4)
-    assert verdicts.stored(Lab(seeds="3-4")) == {}
     assert Lab(seeds="3-4").for_studies("interrupted").seeds == (10, 11, 12, 13, 14)
     assert Lab("smoke", seeds=3).for_studies("interrupted").seeds == (3,)
     with pytest.raises(ValueError, match="published for seeds"):
@@ -284,12 +283,12 @@ def test_the_second_recipe_starts_on_second_chains_from_the_same_parent():
 
 
 def test_overrides_that_a_studys_task_cannot_use_leave_it_unjudged(tmp_path):
-    assert verdicts.cases(Lab("smoke", out=tmp_path, overrides="max_constant=9"), "H1", "H3").empty
+    assert not verdicts.cases(Lab("smoke", out=tmp_path, overrides="max_constant=9"), "H1", "H3")
     with pytest.raises(ValueError, match="unknown kind of dummy 'chains'"):
         tasks.check(replace(GENERAL_DATA, dummies="chains"))
 
 
 @pytest.mark.parametrize("preset", ["laptop", "plain"])
 def test_the_priors_are_the_papers_three_and_the_authors(preset):
-    names = {halts.name_of(cells, Lab(preset)) for cells in ("halts", *halts.PRIORS)}
+    names = {halts.name_of(cells, Lab(preset)) for cells in halts.LOSSES}
     assert names == {"β = 0.1", "β = 0.01", "β = 0.001", "the authors' regulariser"}

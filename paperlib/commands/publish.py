@@ -13,7 +13,7 @@ import nbformat
 from paperlib._plumbing import files
 from paperlib.commands import gpu_results, notebooks
 from paperlib.config import VERDICT_SEEDS, RunConfig
-from paperlib.studies import ladder
+from paperlib.studies import _controls
 from paperlib.workspace import locations, store
 from paperlib.workspace._catalogue import ALSO_PUBLISHED, EXPERIMENTS, SHIPPED
 from paperlib.workspace._lab import Lab
@@ -24,7 +24,7 @@ def published_configs() -> list[RunConfig]:
     the repository small, a verdict's own seeds have only their last runs."""
     ends = [c for name, row in EXPERIMENTS.items() for c in Lab().on_seeds(row.seeds).configs(name)]
     ends += ALSO_PUBLISHED
-    ends += [run.config for run in ladder.full_size_runs()]
+    ends += [run.config for run in _controls.full_size_runs()]
     kept = ([end] if end.seed in VERDICT_SEEDS else end.lineage() for end in ends)
     return list(dict.fromkeys(chain(*kept)))
 
@@ -44,12 +44,12 @@ def take_in(archive: Path, results: Path) -> None:
         with files.reading(archive):
             shutil.unpack_archive(archive, scratch)
             runs = store.stored(Path(scratch))
-            if not runs or not all(ladder.is_full_size(run.config) for run in runs):
+            if not runs or not all(_controls.is_full_size(run.config) for run in runs):
                 raise ValueError("it does not hold the paper's Loop at full size")
             for run in runs:
                 run.read(store.PREDICTIONS)
         for earlier in store.stored(results):
-            if ladder.is_full_size(earlier.config):
+            if _controls.is_full_size(earlier.config):
                 shutil.rmtree(earlier.folder)
         for run in runs:
             shutil.copytree(run.folder, results / store.name(run.config))

@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import cycle
+from textwrap import fill
 from typing import Any
 
 import pandas as pd
@@ -121,18 +122,21 @@ def lines(
     labels: Labels = None,
     trained: float | None = None,
     log_x: bool = False,
+    mean: bool = True,
 ) -> Figure:
     """The mean of each `y` against `x`, over a thin line for each `seed`. Values of `x` up to
-    `trained` are shaded."""
+    `trained` are shaded. Without `mean`, each seed has a full line."""
+    table = table if "seed" in table else table.assign(seed=0)
     figure, cells = _grid(table, x, y, panel, title, labels)
     style, handles = styles(_split(table, by)), dict[Any, Any]()
     for ax, rows, column in cells:
         if is_numeric_dtype(rows[x]):
             rows = rows.sort_values(x, kind="stable")
-        few = rows[x].nunique() <= 12
+        few = mean and rows[x].nunique() <= 12
         for name, own in _split(rows, by).items():
-            look = style[name] | ({} if few else {"marker": ""})
-            handles[name] = seed_lines(ax, own, x, column, **look)
+            look = style[name] | ({} if few else {"marker": "", "linewidth": 1.5 if mean else 0.8})
+            for one in _split(own, None if mean else "seed").values():
+                handles[name] = seed_lines(ax, one, x, column, **look)
         if log_x:
             ax.set_xscale("log")
             ax.minorticks_off()
@@ -147,6 +151,12 @@ def lines(
     heading = _label(by, labels) if isinstance(by, str) and is_numeric_dtype(table[by]) else None
     legend(figure, dict.fromkeys(style) | handles, heading)
     return figure
+
+
+def curves(table: pd.DataFrame, y: str, by: str, panel: str, label: str) -> Figure:
+    """Each run's learning curve. Runs end at different updates, so they have no mean."""
+    labels = {"step": "Updates", y: label}
+    return lines(table, "step", y, by, panel, labels=labels, mean=False)
 
 
 def bars(
@@ -169,9 +179,11 @@ def bars(
             means, several = own[column].groupby(at.to_numpy()).mean(), at.duplicated(keep=False)
             handles[name] = ax.bar(means.index, means, 0.92 * width, color=style[name]["color"])
             ax.scatter(at[several], own[column][several], s=8, c="black", zorder=3)
-        crowded = sum(len(str(value)) for value in place) * len(cells) > 70
+        ticks = [fill(str(value), 14, break_long_words=False) for value in place]
+        longest = max(len(line) for tick in ticks for line in tick.split("\n"))
+        crowded = longest * len(place) * len(cells) > 112
         slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-        ax.set_xticks(range(len(place)), map(str, place), parse_math=False, **slant)
+        ax.set_xticks(range(len(place)), ticks, fontsize=8, parse_math=False, **slant)
         ax.set(xlim=(-0.6, len(place) - 0.4))
     legend(figure, handles)
     return figure

@@ -3,7 +3,7 @@ stored tables, so a study that has not been run leaves its case out."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from paperlib.config import MAX_EQUATIONS, MODELS
-from paperlib.report import _halts, _outcome, analysis, effects
+from paperlib.report import _halts, _outcome, _table1, analysis, effects
 from paperlib.report._outcome import (
     ACCURACY_MARGIN,
     FAILS,
@@ -29,12 +29,13 @@ from paperlib.report._outcome import (
     rises,
 )
 from paperlib.report._tables import Tables
+from paperlib.tasks._curriculum import TRAINED_DEPTH
 from paperlib.workspace._lab import Lab
+from paperlib.workspace.store import Run
 
 CEILING = 0.5  # the share of a group that may halt at step N
 FOUND_MARGIN = 0.1  # H1's, in the share of values found
 CONTROL = 0.75  # the share of values known to be there that H1's test must find
-TRAINED_DEPTH = 4  # of the modular and the deep models
 
 # C1–C3. `test` has the test predictions of Table 1's runs, and `preset` is their preset's name.
 
@@ -117,8 +118,17 @@ def c3(test: pd.DataFrame, preset: str) -> Outcome:
     return _of_accuracy("C3", _result(True, *_learnt(deep, preset)), preset, deep=deep)
 
 
-def of_table1(test: pd.DataFrame, preset: str) -> list[Outcome]:
-    return [c1(test, preset), c2(test, preset), c3(test, preset)]
+def of_table1(runs: Sequence[Run], preset: str) -> list[Outcome]:
+    """C1–C3. `laptop` is not the paper's model, so its C2 also notes what that model did."""
+    if not runs:
+        return [Outcome("C1"), Outcome("C2"), Outcome("C3")]
+    test = analysis.with_row_names(analysis.predictions(runs, "test"))
+    first, second, third = (judge(test, preset) for judge in (c1, c2, c3))
+    if preset == "laptop":
+        _, faithful, _ = of_table1(_table1.published("faithful"), "faithful")
+        trial = tuple(_table1.search()["validation, depth 2"].iloc[-2:])
+        second = replace(second, facts={**second.facts, "faithful": faithful, "trial": trial})
+    return [first, second, third]
 
 
 # The other claims. Each test is given the rows of one case.
@@ -325,7 +335,9 @@ def whole_of(claim: str, each: list[Outcome]) -> Outcome:
 
 
 def of_claims(lab: Lab) -> list[Outcome]:
-    """All nine, under the lab's preset."""
-    test = analysis.with_row_names(analysis.predictions(lab.runs("table1"), "test"))
+    """All nine, under the lab's preset. The published H3 also notes its other sets of seeds."""
     each, claims = cases(lab), dict.fromkeys(case.claim for case in CASES)
-    return of_table1(test, lab.preset.name) + [whole_of(claim, each) for claim in claims]
+    *others, h3 = (whole_of(claim, each) for claim in claims)
+    if not lab.trains:
+        h3 = replace(h3, facts={**h3.facts, "leads": modular_leads()[:-1]})
+    return [*of_table1(lab.runs("table1"), lab.preset.name), *others, h3]

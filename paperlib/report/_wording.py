@@ -43,6 +43,18 @@ CLAIMS = {
     "H2": ("It can think longer on harder problems.", "Its aim, left for later."),
     "H3": ("It generalises better for choosing its steps.", "The same aim."),
 }
+# For the front page: each claim in a few words, and the notebook to read.
+BRIEFLY = {
+    "C1": ("The three models score alike", "03_table1"),
+    "C2": ("Depth 2 needs 15K problems; 5K fail", "07_controls"),
+    "C3": ("Then 5K are enough for depth 3", "03_table1"),
+    "C4": ("More dummies, more steps", "04_figure3"),
+    "C5": ("Steps do not follow depth", "05_figure4"),
+    "C6": ("Steps follow the chain's length", "09_length"),
+    "H1": ("It works out every variable", "10_variables"),
+    "H2": ("It can think longer on harder problems", "16_deep"),
+    "H3": ("It generalises better for it", "13_harder"),
+}
 WORDS = {HOLDS: "Yes", FAILS: "No", INCONCLUSIVE: "Open", UNTESTABLE: "Untestable"}
 WORDS[NOT_RUN] = "Not run"
 # A sentence for each of an outcome's facts that a reader needs.
@@ -150,16 +162,38 @@ def claim_rows(claims: Sequence[Outcome]) -> pd.DataFrame:
 def claim_table(claims: Sequence[Outcome]) -> str:
     """As Markdown."""
     rows = claim_rows(claims)
-    shown = rows.assign(
-        claim=rows.claim + ". " + rows.statement, verdict="**" + rows.verdict + "**"
-    )
-    return shown.drop(columns="statement").rename(columns=str.capitalize).to_markdown(index=False)
+    rows["claim"] += ". " + rows.pop("statement")
+    rows["verdict"] = "**" + rows.verdict + "**"
+    return rows.rename(columns=str.capitalize).to_markdown(index=False)
+
+
+def _caution(whole: Outcome) -> str | None:
+    """Where a rule's result says more than all the runs support."""
+    facts, by_result = whole.facts, {part.result: part for part in whole.parts}
+    if "faithful" in facts:
+        laptop = f"; `laptop` scores {whole.estimate:.2f} with 5K"
+        if facts["faithful"].result != NOT_RUN:
+            return f"{brief(facts['faithful'])} under `faithful`{laptop}"
+        trial = "scores {:.2f} with 15K and {:.2f} with 5K, on one seed".format(*facts["trial"])
+        return f"**Open**: the paper's Loop at width 128 {trial}{laptop}"
+    if "apart" in facts and whole.result == HOLDS != facts["apart"].result:
+        added = "a dummy adds {asked:.2f} steps on the asked chain, and {other:.2f} on another"
+        return f"**Not shown**: {added.format(**facts['apart'].facts)}"
+    if whole.result == PARTLY and UNTESTABLE in by_result:
+        ours = by_result[HOLDS].case
+        return f"**Could not be tested** on the paper's model; it holds for our {ours}"
+    if len({lead.result for lead in facts.get("leads", ())}) > 1:
+        leads = listed(f"{lead.estimate:+z.3f}" for lead in facts["leads"])
+        return f"**Open**: three sets of seeds give `ponder-modular` a lead of {leads} in accuracy"
+    return None
 
 
 def brief(whole: Outcome) -> str:
     """Yes, no or the cases in which a claim holds, and one number."""
     if whole.result == NOT_RUN:
         return DASH
+    if cautious := _caution(whole):
+        return cautious
     cases = {result: [x.case for x in whole.parts if x.result == result] for result in WORDS}
     number = f"{whole.estimate:{_format(whole)}} {whole.unit}"
     if whole.claim == "C1":
@@ -177,3 +211,13 @@ def brief(whole: Outcome) -> str:
         return f"**Yes, for {holding}**: {number}{''.join(others)}"
     advice = f"; about {whole.needed} seeds would settle it" * (0 < whole.needed < math.inf)
     return f"**{WORDS[whole.result]}**: {number}{advice}"
+
+
+def brief_table(claims: Sequence[Outcome]) -> pd.DataFrame:
+    """The README's table. Its links are from the root of the repository."""
+    rows = []
+    for whole in claims:
+        words, notebook = BRIEFLY[whole.claim]
+        link = f"[{notebook[:2]}](notebooks/{notebook}.ipynb)"
+        rows.append((f"{whole.claim}. {words}", brief(whole), link))
+    return pd.DataFrame(rows, columns=["The paper says", "We find", "Notebook"])

@@ -85,43 +85,6 @@ def table1(scores: pd.DataFrame) -> Figure:
     return figure
 
 
-def learning_curves(curves: pd.DataFrame, y: str = "accuracy") -> Figure:
-    """A panel for each setting, a line for each run."""
-    settings = list(curves.setting.unique())
-    figure, axes = panels(len(settings), 3.6 + 1.7 * len(settings), 3.2)
-    for ax, setting in zip(axes, settings, strict=True):
-        for (model, seed), run in curves[curves.setting == setting].groupby(
-            ["model", "seed"], sort=False
-        ):
-            label = model.title() if seed == curves.seed.min() else None
-            ax.plot(run.step, run[y], ".-", color=COLOURS[model], label=label, markersize=3)
-        ax.set(xlabel="Updates", title=setting)
-    if y == "loss":
-        axes[0].set(ylabel="Training loss", yscale="log")
-    else:
-        axes[0].set(ylabel="Validation accuracy", ylim=(-0.02, 1.02))
-    axes[0].legend(frameon=False)
-    return figure
-
-
-def group_curves(curves: pd.DataFrame, y: str = "accuracy") -> Figure:
-    """A panel for each depth, a colour for each equation count, a line for each seed."""
-    depths = sorted(curves.depth.unique())
-    figure, axes = panels(len(depths), 1.5 + 3 * len(depths), 3.2)
-    shades, lines = shades_of(curves.n_equations.max()), {}
-    for ax, depth in zip(axes, depths, strict=True):
-        for (size, _), run in curves[curves.depth == depth].groupby(["n_equations", "seed"]):
-            (lines[size],) = ax.plot(run.step, run[y], c=shades[size - 1], label=size, lw=1)
-        ax.set(xlabel="Updates", title=f"Depth {depth}")
-    figure.legend(
-        handles=[lines[size] for size in sorted(lines)],
-        title="Equations",
-        loc="outside right upper",
-    )
-    axes[0].set_ylabel({"accuracy": "Validation accuracy", "steps": "Mean halting step"}[y])
-    return figure
-
-
 def halting(histogram: pd.DataFrame, by: str, title: str) -> Figure:
     """For each value of `by`, where problems halt and any `mass` of p_n; then each seed's mean."""
     figure, (*axes, means) = panels(histogram[by].nunique() + 1, 12.5, 3.5, sharey=False)
@@ -142,7 +105,7 @@ def halting(histogram: pd.DataFrame, by: str, title: str) -> Figure:
             ax.bar(shares.index + aside, shares[column], width, color=colour, label=label)
         panel = f"Depth {value}" if by == "depth" else f"{value} equations"
         facts = f"{name} {shares[main] @ shares.index:.2f}, accuracy {group.accuracy.mean():.3f}"
-        ax.set_title(f"{panel} (n = {group['count'].sum():,})\n{facts}", fontsize=10)
+        ax.set_title(f"{panel} (n = {group['count'].sum():,})\n{facts}", fontsize=9)
         ax.set(xlabel="Step", xticks=shares.index, ylim=(0, 1.02))
     axes[0].set_ylabel("Share")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)

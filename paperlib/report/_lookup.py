@@ -47,12 +47,3 @@ def table(lab: Lab) -> pd.DataFrame:
     """Of the shipped models, whatever the lab's preset. `ponder-general` is the control."""
     runs = [trained.shipped(name) for name in (*MODELS, "ponder-general")]
     return STUDY.of_runs(lab, runs)
-
-
-def finding(rows: pd.DataFrame) -> str:
-    apart = rows[(rows.rule_is_right == 0) & rows.model.isin(MODELS)]
-    return (
-        f"Where the rule is wrong, at most {apart.like_rule.max():.1%} of the answers of Vanilla, "
-        f"Loop or Ponder equal it, and their accuracy is {apart.accuracy.min():.2f}–"
-        f"{apart.accuracy.max():.2f}. Table 1 alone could not have told them from the rule."
-    )

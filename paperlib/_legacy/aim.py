@@ -7,10 +7,11 @@ from functools import partial
 
 import pandas as pd
 
-from paperlib.report import claims, effects
+from paperlib._legacy import claims
+from paperlib._legacy.claims import ACCURACY_MARGIN, STEP_MARGIN, Outcome
+from paperlib.report import effects
 from paperlib.report._tables import Study
 from paperlib.report._verdicts import Case, Source
-from paperlib.report.claims import ACCURACY_MARGIN, STEP_MARGIN, Outcome
 from paperlib.studies import depth, harder, products
 from paperlib.tasks._curriculum import TRAINED_DEPTH
 from paperlib.workspace._lab import Lab

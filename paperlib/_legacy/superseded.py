@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from math import ceil
 
 import pandas as pd
 
-from paperlib.config import MAX_EQUATIONS, Preset
-from paperlib.experiments import ROW3, SHIPPED_CELLS, Cell
-from paperlib.report import effects
-from paperlib.report.claims import (
+from paperlib._legacy.claims import (
     ACCURACY_MARGIN,
     CEILING,
     FAILS,
@@ -23,12 +21,20 @@ from paperlib.report.claims import (
     no_difference,
     rises,
 )
+from paperlib.config import MAX_EQUATIONS, Preset
+from paperlib.experiments import ROW3, SHIPPED_CELLS, Cell
+from paperlib.report import effects
 from paperlib.report.effects import Interval
 from paperlib.studies import harder, matched, probe, swap
 from paperlib.studies.harder import by_depth, extra_steps, leads
 from paperlib.studies.kinds import GENERAL
 from paperlib.workspace._cells import MOD_23
 from paperlib.workspace._lab import Lab
+
+
+def _warn() -> None:
+    message = "this is the verdict of a retired rule; notebook 06_claims has today's"
+    warnings.warn(message, FutureWarning, stacklevel=3)
 
 
 def uniform(preset: Preset) -> Preset:
@@ -83,6 +89,7 @@ def h1_parts(probes: pd.DataFrame, swaps: pd.DataFrame) -> pd.DataFrame:
     `probes` has each probe's best step. Position 1 needs no addition, and position 4 is never asked
     of the paper's Ponder, so positions 2 and 3 count. `swaps` has the step that has the answer.
     """
+    _warn()
     tests = {
         "probe": probes[probes.position.isin([2, 3])].rename(columns={"accuracy": "share"}),
         "swap": swaps[swaps.more_steps == 0].rename(columns={"right": "share"}),
@@ -111,6 +118,7 @@ def h1_verdicts(parts: pd.DataFrame) -> pd.Series:
 
 def h1(parts: pd.DataFrame) -> Judged:
     """The paper's hypothesis is about its own Ponder; the general model's verdict stands beside."""
+    _warn()
     verdicts, sentences = h1_verdicts(parts), []
     for model, tests in parts.groupby("model"):
         read, found = (tests.set_index("test").loc[name] for name in ("probe", "swap"))
@@ -150,11 +158,13 @@ def h2_steps(slope: Interval, groups: pd.DataFrame) -> Judged:
 
 def h2_lead(lead: Interval) -> Judged:
     """Whether Ponder is more accurate than another model."""
+    _warn()
     return rises(lead, ACCURACY_MARGIN), f"{lead:+z.3f}."
 
 
 def h2(parts: pd.DataFrame) -> Judged:
     """`parts` has a row for each thing that H2 needs: part, verdict, evidence."""
+    _warn()
     return all_of(parts.verdict), " ".join(
         parts.part + ": " + parts.verdict + ", " + parts.evidence
     )
@@ -168,6 +178,7 @@ def halting_verdict(slope: Interval, groups: pd.DataFrame, claim_is_rise: bool) 
 
     `groups` has the accuracy and the share at the ceiling of each seed's groups. The worst counts.
     """
+    _warn()
     verdict = (rises if claim_is_rise else no_difference)(slope, STEP_MARGIN)
     rests_on_flatness = slope.within(STEP_MARGIN) and not (claim_is_rise and slope.excludes_zero)
     if groups.accuracy.min() < LEARNT:
@@ -181,6 +192,7 @@ def halting_verdict(slope: Interval, groups: pd.DataFrame, claim_is_rise: bool) 
 def c6(link: Interval, short: Interval, groups: pd.DataFrame) -> Judged:
     """`link` is the effect of a longer chain among equally many, equally long dummies, and
     `short` the same within the paper's sizes."""
+    _warn()
     verdict, why = halting_verdict(link, groups, claim_is_rise=True)
     return verdict, (
         f"ponder-general: {link} steps per link, at equal input length; "
@@ -212,6 +224,7 @@ JUDGES = {
 
 def stored(lab: Lab) -> dict[str, Judged]:
     """Those three verdicts, on the seeds whose tables the workspace has."""
+    _warn()
     found = {}
     for claim, (judge, studies) in JUDGES.items():
         if seeds := set.intersection(*(study.stored_seeds(lab) for study in studies)):

@@ -2,77 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from paperlib.config import FIGURES, TABLE1
-from paperlib.experiments import Cell
-from paperlib.report import analysis, claims, plots
-from paperlib.report.claims import LEARNT
-from paperlib.studies.superseded import ROW3_CONTROLS
+from paperlib._legacy.claims import LEARNT
+from paperlib.report import analysis, plots
+from paperlib.studies._controls import fresh as fresh
+from paperlib.studies._controls import gather as gather
+from paperlib.studies._controls import halting_summary as halting_summary
+from paperlib.studies._controls import outcome as outcome
+from paperlib.studies._controls import test as test
+from paperlib.workspace._cells import CONTROLS as CONTROLS
+from paperlib.workspace._cells import UNIFORM as UNIFORM
 from paperlib.workspace._lab import Lab
-from paperlib.workspace.store import Run
-from paperlib.workspace.variants import changing
 
-UNIFORM = changing(by_length=False, easy_steps=0, easy_repeats=1, repeats=1)
-
-# Each control is a set of named cells; the first is the paper's own, to compare with.
-CONTROLS = {
-    "halting": {
-        "as published": Cell("ponder", FIGURES),
-        "uniform sampling": Cell("ponder", FIGURES, then=UNIFORM),
-        "N = 10": Cell("ponder", FIGURES, then=changing(steps=10)),
-    },
-    "depth3": {
-        "1K/15K/5K": Cell("loop", TABLE1[4]),
-        "1K/5K/5K": Cell("loop", (1000, 5000, 5000)),
-        "1K/0/5K": Cell("loop", (1000, 0, 5000)),
-    },
-    "row3": ROW3_CONTROLS,
-}
 NOTEBOOK = "07_controls"
 CELLS = {"controls": [*CONTROLS["halting"].values(), *CONTROLS["depth3"].values()]}
 
 # What each figure varies, and the problems that it shows.
 VIEWS = {"Figure 3": ("n_equations", "depth == 2"), "Figure 4": ("depth", "n_equations == 4")}
-
-
-def gather(lab: Lab, name: str, table: Callable[[Sequence[Run]], pd.DataFrame]) -> pd.DataFrame:
-    """`table` of the runs of each cell of one control."""
-    tables = {label: table(lab.runs([cell])) for label, cell in CONTROLS[name].items()}
-    return pd.concat(tables, names=["control"]).reset_index("control").reset_index(drop=True)
-
-
-def fresh(runs: Sequence[Run]) -> pd.DataFrame:
-    return analysis.predictions(runs, "fresh").assign(n_steps=runs[0].config.model.steps)
-
-
-def test(runs: Sequence[Run]) -> pd.DataFrame:
-    return analysis.predictions(runs, "test")
-
-
-def outcome(runs: Sequence[Run], depth: int) -> pd.DataFrame:
-    """A row for each run: its test accuracy at one depth, its steps and why it stopped."""
-    accuracy = test(runs).query(f"depth == {depth}").groupby("seed").correct.mean()
-    effort = analysis.effort(runs)[["seed", "steps", "stopped"]]
-    return effort.assign(accuracy=effort.seed.map(accuracy))
-
-
-def halting_summary(scored: pd.DataFrame) -> pd.DataFrame:
-    """For each control and figure: the slope, its claim's verdict, and the worst seed's groups."""
-    rows = []
-    for (title, (x, query)), control in product(VIEWS.items(), scored.control.unique()):
-        shown = scored[scored.control == control].query(query)
-        groups = analysis.by_group(shown, within=["seed"])
-        slope, verdict, _ = claims.halting_slope(shown, x)
-        worst = f"{groups.accuracy.min():.3f}", f"{groups.at_ceiling.max():.0%}"
-        rows.append((title, control, f"{slope}", verdict, *worst))
-    columns = ["figure", "control", "slope", "verdict", "lowest accuracy", "most at the ceiling"]
-    return pd.DataFrame(rows, columns=columns)
 
 
 def finding(lab: Lab) -> str:

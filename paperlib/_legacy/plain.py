@@ -7,37 +7,22 @@ from collections.abc import Sequence
 import pandas as pd
 from matplotlib.figure import Figure
 
-from paperlib.config import LAPTOP, MODELS, PLAIN, STUDY_SEEDS, TABLE1, TUNING_SEED, Setting
-from paperlib.experiments import ROW3, ROW4
-from paperlib.report import analysis, claims, plots
+from paperlib._legacy import claims
+from paperlib.config import LAPTOP, MODELS, PLAIN, TUNING_SEED
+from paperlib.report import analysis, plots
+from paperlib.report._table1 import memorising as memorising
+from paperlib.report._table1 import scores as scores
+from paperlib.report._table1 import search as search
+from paperlib.report._table1 import side_by_side as side_by_side
 from paperlib.report.analysis import PAPER_TABLE1
-from paperlib.workspace import variants
+from paperlib.studies._controls import longest_curves as longest_curves
+from paperlib.workspace._cells import PLAIN_ATTEMPTS as ATTEMPTS  # noqa: F401
+from paperlib.workspace._cells import PLAIN_SEARCH as SEARCH
+from paperlib.workspace._cells import PLAIN_TABLE as TABLE
+from paperlib.workspace._cells import WIDE as WIDE
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
-# Every cell on one seed, and Loop's rows 1, 3 and 4 on three.
-TABLE = [
-    PLAIN.run(kind, row, seed)
-    for row in TABLE1
-    for kind in MODELS
-    for seed in (STUDY_SEEDS if kind == "loop" and row in (TABLE1[0], ROW3, ROW4) else [0])
-]
-
-# Loop on the tuning seed: what each attempt changes, its updates, and its row.
-WIDE = {"width": 128, "heads": 8, "feed_forward": 256}
-ATTEMPTS: list[tuple[variants.Options, int, Setting]] = [
-    ({}, 6000, ROW4),
-    ({"rate": 3e-4}, 6000, ROW4),
-    ({"dropout": 0.1}, 6000, ROW4),
-    ({"sinusoid_base": 30}, 6000, ROW4),
-    (WIDE, 6000, ROW4),
-    (WIDE, 10000, ROW4),
-    (WIDE, 10000, ROW3),
-]
-SEARCH = [
-    variants.varied(PLAIN.run("loop", row, TUNING_SEED), {**options, "max_steps": updates})
-    for options, updates, row in ATTEMPTS
-]
 ALSO_PUBLISHED = [*TABLE, *SEARCH]
 
 
@@ -54,27 +39,6 @@ def caption(lab: Lab, recipes: dict[str, list[Run]]) -> str:
     return "; ".join(({LAPTOP.name: Lab().caption} | published | own)[name] for name in recipes)
 
 
-def scores(recipes: dict[str, list[Run]]) -> pd.DataFrame:
-    """A row for each run, with its `preset` and the columns of `analysis.accuracies`."""
-    each = {name: analysis.with_row_names(analysis.accuracies(r)) for name, r in recipes.items()}
-    return pd.concat(each, names=["preset"]).reset_index("preset").reset_index(drop=True)
-
-
-def side_by_side(table: pd.DataFrame) -> pd.DataFrame:
-    """As text: a row for each row of Table 1, and Vanilla / Loop / Ponder in each column."""
-    means = table.groupby(["preset", "setting", "model"], sort=False).accuracy.mean()
-    columns = {"the paper": PAPER_TABLE1}
-    columns |= {f"`{name}`": means[name].unstack() for name in table.preset.unique()}
-    text = {
-        name: cells[list(MODELS)]
-        .map("{:.2f}".format, "ignore")
-        .fillna(analysis.DASH)
-        .agg(" / ".join, axis=1)
-        for name, cells in columns.items()
-    }
-    return pd.DataFrame(text).loc[PAPER_TABLE1.index].rename_axis("Depth 1/2/3").reset_index()
-
-
 def finding(table: pd.DataFrame) -> str:
     def spans(row: str) -> str:
         means = table[table.setting == row].groupby(["preset", "model"], sort=False).accuracy.mean()
@@ -87,28 +51,6 @@ def finding(table: pd.DataFrame) -> str:
     )
 
 
-def memorising(runs: Sequence[Run]) -> pd.DataFrame:
-    """For each run, its updates, and its last accuracy on samples of seen and unseen problems."""
-    rows = []
-    for run in runs:
-        last = run.curve.query("step == step.max()")
-        means = last.reindex(columns=["train_accuracy", "accuracy"]).mean()
-        effort = {"updates": run.record["steps"], "core-minutes": run.record["seconds"] / 60}
-        fit = {"seen": means.train_accuracy, "unseen": means.accuracy}
-        rows.append(analysis.labels(run) | effort | fit)
-    return pd.DataFrame(rows)
-
-
-def search() -> pd.DataFrame:
-    """A row for each committed attempt. It reads no test problem."""
-    runs = Lab().obtain(SEARCH)
-    table = memorising(runs).drop(columns=["model", "seed"])
-    table.insert(0, "change", [variants.label(options) or "none" for options, _, _ in ATTEMPTS])
-    deep = (analysis.predictions([run], "validation").query("depth == 2") for run in runs)
-    table["validation, depth 2"] = [rows.correct.mean() for rows in deep]
-    return table
-
-
 def row4_finding(attempts: pd.DataFrame) -> str:
     longest = attempts.query("updates == updates.max()").set_index("setting")
     many, few = longest.loc["1K/15K/0"], longest.loc["1K/5K/0"]
@@ -117,12 +59,6 @@ def row4_finding(attempts: pd.DataFrame) -> str:
         f"is {many['validation, depth 2']:.2f} with 15K problems and "
         f"{few['validation, depth 2']:.2f} with 5K (`plain` preset, seed {TUNING_SEED} only)."
     )
-
-
-def longest_curves() -> pd.DataFrame:
-    """The learning curves of the last two attempts, as means over depths and equation counts."""
-    curves = analysis.curves(Lab().obtain(SEARCH[-2:])).groupby(["setting", "step"])
-    return curves[["train_accuracy", "accuracy"]].mean().reset_index()
 
 
 def draw_curves(curves: pd.DataFrame) -> Figure:

@@ -6,32 +6,21 @@ import re
 
 import pandas as pd
 
-from paperlib.config import LAPTOP, PLAIN
-from paperlib.report import analysis, claims
-from paperlib.report._outcome import PARTLY
+from paperlib._legacy import aim, claims, halts, judges, plain
+from paperlib._legacy.claims import Judged
+from paperlib.config import PLAIN
+from paperlib.report import analysis
+from paperlib.report._outcome import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN, PARTLY, over_cases
 from paperlib.report._verdicts import Case, Source
+from paperlib.report._wording import BRIEFLY as BRIEFLY
 from paperlib.report.analysis import DASH, listed
-from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN, Judged
-from paperlib.studies import aim, halts, matched, plain, variables
 from paperlib.workspace._lab import Lab
 
 CASES: list[Case] = sorted(
-    (case for study in (aim, halts, matched, variables) for case in study.JUDGED),
+    [*aim.JUDGED, *halts.JUDGED, *judges.C6_JUDGED, *judges.H1_JUDGED],
     key=lambda c: c.claim,
 )
 
-# For the front page: each claim in a few words, and the notebook to read.
-BRIEFLY = {
-    "C1": ("The three models score alike", "03_table1"),
-    "C2": ("Depth 2 needs 15K problems; 5K fail", "07_controls"),
-    "C3": ("Then 5K are enough for depth 3", "03_table1"),
-    "C4": ("More dummies, more steps", "04_figure3"),
-    "C5": ("Steps do not follow depth", "05_figure4"),
-    "C6": ("Steps follow the chain's length", "09_length"),
-    "H1": ("It works out every variable", "10_variables"),
-    "H2": ("It can think longer on harder problems", "16_deep"),
-    "H3": ("It generalises better for it", "13_harder"),
-}
 WORDS = {HOLDS: "Yes", FAILS: "No", INCONCLUSIVE: "Open"}
 COLUMNS = ["claim", "case", "unit", "seeds", "left_out", "effect", "verdict", "note"]
 
@@ -90,7 +79,7 @@ def _by_claim(rows: pd.DataFrame) -> dict[str, Judged]:
     found = {}
     for claim, each in rows.groupby("claim"):
         parts = (f"{row.case}: {row.verdict}, {_figure(row)}" for _, row in each.iterrows())
-        found[claim] = claims.over_cases(each.verdict), f"{'; '.join(parts)}."
+        found[claim] = over_cases(each.verdict), f"{'; '.join(parts)}."
     return found
 
 
@@ -151,32 +140,3 @@ def in_brief(table: pd.DataFrame, rows: pd.DataFrame, lab: Lab) -> pd.DataFrame:
             answer += f"; about {max(map(int, needed))} seeds would settle it"
         lines.append((f"{claim}. {words}", answer, f"[{notebook[:2]}](notebooks/{notebook}.ipynb)"))
     return pd.DataFrame(lines, columns=["The paper says", "We find", "Notebook"])
-
-
-def _front_page(table: pd.DataFrame, rows: pd.DataFrame, lab: Lab) -> pd.DataFrame:
-    """`in_brief`, but for the claims whose rule says more than all our results support."""
-    brief = in_brief(table, rows, lab).set_axis(table.claim)
-    found = brief["We find"].to_dict()
-    if lab.preset is LAPTOP:  # it is not the paper's model
-        many, few = plain.search()["validation, depth 2"].iloc[-2:]
-        ours = claims.by_depth(_test(lab), "1K/5K/0", 2).mean().mean()
-        found["C2"] = (
-            f"**Open**: the paper's Loop at width 128 scores {many:.2f} with 15K and {few:.2f} "
-            f"with 5K, on one seed; `laptop` scores {ours:.2f} with 5K"
-        )
-    if not lab.trains:
-        added = matched.factors(matched.ON_MENDED.counted(lab), "expected_steps")
-        asked, other = added.set_index("effect")["mean"].filter(like="chain)")
-        found["C6"] = (
-            f"**Not shown**: a dummy adds {asked:.2f} steps on the asked chain, and {other:.2f} "
-            "on another"
-        )
-        found["H1"] = "**Could not be tested** on the paper's model; it holds for our " + listed(
-            rows.query("claim == 'H1' and verdict == @HOLDS").case
-        )
-        leads = (text.split()[0] for text in aim.modular_lead_by_seeds()["Ponder's lead"][:-1])
-        found["H3"] = (
-            f"**Open**: three sets of seeds give `ponder-modular` a lead of {listed(leads)} in "
-            "accuracy"
-        )
-    return brief.assign(**{"We find": pd.Series(found)}).reset_index(drop=True)

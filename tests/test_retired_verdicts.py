@@ -1,0 +1,46 @@
+"""Released programs still get verdicts in words, and a warning if the rule is a retired one."""
+
+import pandas as pd
+import pytest
+from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE
+
+from helpers import ROOT
+from paperlib import Lab
+from paperlib.report import claims
+from paperlib.studies import plain, verdicts
+
+pytestmark = pytest.mark.filterwarnings("ignore:this is the verdict of a retired rule")
+
+
+def test_the_released_functions_give_the_published_verdicts():
+    ours = claims.table(plain.verdicts(Lab().obtain(plain.TABLE))).head(3)
+    pd.testing.assert_frame_equal(ours, pd.read_csv(ROOT / "figures/claims_plain.csv"))
+    published = pd.read_csv(ROOT / "figures/claims_cases.csv").query("claim == 'C6'")
+    ours = verdicts.flat(verdicts.cases(Lab(), "C6"))
+    pd.testing.assert_frame_equal(ours, published.reset_index(drop=True), rtol=1e-4)
+
+
+def test_the_stored_verdicts_warn_that_their_rules_are_retired():
+    with pytest.warns(FutureWarning, match="a retired rule") as caught:
+        assert verdicts.stored(Lab(seeds="3-4")) == {}
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("asked", "dummy", "verdict"),
+    [(0.9, 0.9, HOLDS), (0.9, 0.2, FAILS), (0.6, 0.9, HOLDS), (0.3, 0.1, INCONCLUSIVE)],
+)
+def test_the_released_rule_for_probes_and_swaps(asked, dummy, verdict):
+    cases = pd.DataFrame({"case": ["asked", "dummy"], "accuracy": [asked, dummy]})
+    rows = cases.merge(pd.Series(range(3), name="seed"), how="cross").assign(model="ponder")
+    swaps = rows.replace("asked", "bare constant").assign(more_steps=0, right=rows.accuracy)
+    assert claims.h1(claims.h1_parts(rows.assign(position=2), swaps))[0] == verdict
+    disagreeing = claims.h1_parts(rows.assign(position=2), swaps.assign(right=0.9))
+    assert claims.h1(disagreeing)[0] == (HOLDS if verdict == HOLDS else INCONCLUSIVE)
+
+
+def test_a_swap_that_cannot_find_the_bare_constant_refutes_nothing():
+    cases = pd.DataFrame({"case": ["asked", "bare constant", "dummy"], "right": [1, 0.04, 0.01]})
+    rows = cases.merge(pd.Series(range(3), name="seed"), how="cross").assign(model="ponder")
+    parts = claims.h1_parts(rows.assign(position=2, accuracy=rows.right), rows.assign(more_steps=0))
+    assert parts.verdict.tolist() == [FAILS, INCONCLUSIVE]
