@@ -1,9 +1,11 @@
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from paperlib import make_dataset
+from paperlib.workspace import executors, scheduling
 
 with suppress(ImportError):  # the GPU's tests run without it
     from hypothesis import settings
@@ -16,6 +18,21 @@ torch.set_num_threads(1)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def lasting_worker():
+    """One worker trains for every test, because each new one takes seconds to import torch."""
+    with executors.local(1) as pool, pytest.MonkeyPatch.context() as patch:
+        lasting = SimpleNamespace(local=lambda *_: nullcontext(pool), cluster=executors.cluster)
+        patch.setattr(scheduling, "executors", lasting)
+        yield
+
+
+@pytest.fixture
+def new_workers(monkeypatch):
+    """For a test that needs several workers, or ones that see its environment."""
+    monkeypatch.setattr(scheduling, "executors", executors)
 
 
 @pytest.fixture(scope="session")

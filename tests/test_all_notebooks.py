@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 
 import pandas as pd
@@ -16,11 +17,23 @@ def test_smoke_reproduction_uses_its_own_kernel_and_writes_every_figure(tmp_path
     (decoy / "kernel.json").write_text(json.dumps(spec))
     options = {"cwd": tmp_path, "env": os.environ | {"JUPYTER_PATH": str(tmp_path / "jupyter")}}
     out = tmp_path / "作業 {場所}"
-    arguments = ["--preset", "smoke", "--out", out.name, "--only", *notebooks.available()]
+    arguments = [
+        "--preset",
+        "smoke",
+        "--out",
+        out.name,
+        "--workers",
+        1,
+        "--only",
+        *notebooks.available(),
+    ]
     done = command("paperlib", "reproduce", *arguments, **options)
     assert done.returncode == 0, done.stderr
     assert {path.stem for path in (out / "notebooks").iterdir()} == set(notebooks.available())
     assert {path.name for path in (out / "figures").iterdir()} >= publish.shown(ROOT)
+    for page in publish.pages(ROOT):
+        blocks = re.findall(r"<!-- (\w+\.md) -->", page.read_text("utf-8"))
+        assert [name for name in blocks if not (out / "figures" / name).exists()] == []
     images = [{path.stem for path in out.glob(f"figures/*.{kind}")} for kind in ("png", "pdf")]
     assert images[0] == images[1]
     assert "50/250/0" not in (out / "notebooks" / "03_table1.ipynb").read_text("utf-8")

@@ -1,19 +1,54 @@
 import json
+import linecache
 import re
+import sys
+from types import SimpleNamespace
 
 import pytest
 
+import paperlib
 from helpers import ROOT
 from paperlib.commands import notebooks, publish
+from paperlib.models import Ponder
+from paperlib.workspace._cells import parity
+from paperlib.workspace._lab import Lab
+
+EXAMPLES = {
+    page.name: blocks
+    for page in publish.pages(ROOT)
+    if (blocks := re.findall(r"```(?:py|python)\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+}
 
 
-@pytest.mark.parametrize("page", ["api.md", "runs.md", "development.md"])
-def test_the_python_examples_run(page):
-    blocks = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL
-    )
-    assert blocks
-    exec("\n".join(blocks), {})
+class MyModel(Ponder):
+    """The README leaves it to the reader."""
+
+
+@pytest.fixture
+def at_smoke_size(tmp_path, monkeypatch):
+    """A lab that trains gets `smoke` and one seed, and Slurm's cluster is this machine."""
+    start = Lab.__init__
+
+    def small(lab, preset="published", seeds=None, out=None, *others, **named):
+        start(lab, preset, seeds, out, *others, **named)
+        if lab.trains:
+            start(lab, "smoke", lab.seeds[0], tmp_path / "out", *others, **named)
+
+    monkeypatch.setattr(Lab, "__init__", small)
+    cluster = SimpleNamespace(scheduler_address=None, adapt=lambda **_: None)
+    jobs = SimpleNamespace(SLURMCluster=lambda **_: cluster)
+    monkeypatch.setitem(sys.modules, "dask_jobqueue", jobs)
+    monkeypatch.chdir(tmp_path)
+    parity().head(100).to_csv("parity.csv", index=False)
+
+
+@pytest.mark.filterwarnings("ignore:the option beta changes nothing")
+@pytest.mark.parametrize("page", EXAMPLES)
+def test_the_python_examples_run(page, at_smoke_size, monkeypatch):
+    source, name = "\n".join(EXAMPLES[page]), f"<{page}>"
+    monkeypatch.setitem(linecache.cache, name, (0, None, source.splitlines(True), name))
+    given = {"__name__": "__main__", "paperlib": paperlib, "MyModel": MyModel}
+    exec(compile(source, name, "exec"), given)
 
 
 def test_the_readmes_example_prints_what_it_shows(capsys):

@@ -48,6 +48,7 @@ def test_shipped_weights_answer_as_on_the_cpu(chains):
     assert paperlib.solve(paperlib.load("ponder").cuda(), chains.test).equals(on_cpu)
 
 
+@pytest.mark.usefixtures("new_workers")
 def test_runs_share_a_gpu_and_open_on_the_cpu(tmp_path):
     for run in scheduling.obtain([short_run(seed=s) for s in (0, 1)], tmp_path, "cuda:0", 2):
         assert run.record["device"] == torch.cuda.get_device_name(0)

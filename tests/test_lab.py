@@ -48,6 +48,15 @@ def test_a_notebooks_own_variables_are_refused_only_until_it_has_a_lab():
     with pytest.raises(ValueError, match="unknown parameter 'beta'"):
         Lab.from_parameters(namespace | {"beta": 0.1})
     assert Lab.from_parameters(namespace | {"beta": 0.1, "lab": lab}).seeds == (1,)
+    with pytest.raises(ValueError, match="workers must be a whole number"):
+        Lab.from_parameters(namespace | {"workers": False})
+
+
+def test_the_published_lab_saves_nothing_unless_it_has_an_out(monkeypatch):
+    monkeypatch.delattr(files, "replacing")
+    figure, _ = plots.panels(1, 1, 1)
+    Lab().save("f", figure, pd.DataFrame({"x": [1]}), md="text")
+    assert figure.get_supxlabel() == "laptop preset, 5 seeds"
 
 
 def test_one_cell_without_its_list_is_named():
@@ -89,7 +98,7 @@ def test_numpy_works_wherever_python_does():
     solved = paperlib.solve(
         tiny(), np.array(["a=1, a=?"]), halt=halting.sampled(three), max_steps=three
     )
-    assert 1 <= solved.steps[0] <= 3
+    assert solved.equals(paperlib.solve(tiny(), "a=1, a=?", halt=halting.sampled(3), max_steps=3))
 
 
 def test_the_advice_on_vocabularies_works_as_given():

@@ -6,7 +6,6 @@ import zipfile
 
 import nbformat
 import pandas as pd
-import pytest
 
 import paperlib
 from helpers import ROOT, command
@@ -17,7 +16,7 @@ TABLE1 = ROOT / "notebooks" / "03_table1.ipynb"
 
 def test_bare_papermill_trains_what_a_notebook_needs_from_any_directory(tmp_path):
     parameters = ["-p", "preset", "smoke", "-p", "out", "some/folder", "-p", "seeds", "0-1"]
-    parameters += ["-p", "overrides", "steps=3 beta=0.03"]
+    parameters += ["-p", "overrides", "steps=3 beta=0.03", "-p", "workers", 1]
     notebook = ROOT / "notebooks" / "05_figure4.ipynb"
     done = command("papermill", notebook, "t.ipynb", *parameters, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
@@ -31,20 +30,17 @@ def test_bare_papermill_trains_what_a_notebook_needs_from_any_directory(tmp_path
     assert histogram.groupby(["seed", "depth"])["count"].sum().tolist() == [10] * 6
 
 
-@pytest.mark.parametrize(
-    ("name", "value", "cause"),
-    [("presett", "smoke", "unknown parameter 'presett'"), ("workers", "false", "workers must be")],
-)
-def test_a_wrong_parameter_fails_with_its_name(name, value, cause, tmp_path):
-    done = command("papermill", TABLE1, "t.ipynb", "-p", name, value, cwd=tmp_path)
-    assert done.returncode == 1 and cause in done.stderr
+def test_a_wrong_parameter_fails_with_its_name(tmp_path):
+    done = command("papermill", TABLE1, "t.ipynb", "-p", "presett", "smoke", cwd=tmp_path)
+    assert done.returncode == 1 and "unknown parameter 'presett'" in done.stderr
 
 
 def test_nbval_fails_on_a_changed_number(tmp_path):
-    text = TABLE1.read_text("utf-8")
-    changed = text.replace("the paper 0.35–0.44", "the paper 0.36–0.44")
-    assert changed != text
-    (tmp_path / TABLE1.name).write_text(changed, "utf-8")
+    notebook = nbformat.read(TABLE1, 4)
+    outputs = (output for cell in notebook.cells for output in cell.get("outputs", []))
+    answer = next(output.data for output in outputs if "text/markdown" in output.get("data", {}))
+    answer["text/markdown"] = answer["text/markdown"].replace("0.", "1.", 1)
+    nbformat.write(notebook, tmp_path / TABLE1.name)
     done = command("pytest", "--nbval", "--nbval-current-env", "-x", TABLE1.name, cwd=tmp_path)
     assert done.returncode == 1 and "mismatch 'text/markdown'" in done.stdout
 

@@ -2,13 +2,11 @@
 
 import hashlib
 import json
-import linecache
 import re
 from dataclasses import replace
 
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 from PIL import Image
 
 import paperlib
@@ -37,8 +35,13 @@ def test_results_are_whole_and_are_exactly_the_published_configs():
     assert len(sizes) == len(SHIPPED) and sum(sizes) < 10e6
 
 
-def test_the_shipped_weights_are_the_best_seeds_on_validation():
-    assert all(run.has_weights for run in publish.shipped_runs(ROOT / "results"))
+@pytest.fixture(scope="module")
+def shipped():
+    return dict(zip(SHIPPED, publish.shipped_runs(ROOT / "results"), strict=True))
+
+
+def test_the_shipped_weights_are_the_best_seeds_on_validation(shipped):
+    assert all(run.has_weights for run in shipped.values())
 
 
 def test_this_machine_generates_the_published_data():
@@ -60,41 +63,18 @@ def test_the_modular_curriculum_won_a_search_that_had_no_test_set():
 
 
 @pytest.mark.parametrize("name", SHIPPED)
-def test_shipped_weights_give_the_answers_and_steps_that_their_runs_stored(name):
-    (run,) = [
-        r for r in publish.shipped_runs(ROOT / "results") if store.model_name(r.config) == name
-    ]
+def test_shipped_weights_give_the_answers_and_steps_that_their_runs_stored(name, shipped):
+    assert store.model_name((run := shipped[name]).config) == name
     stored = run.predictions.query("split == 'test'").sample(200, random_state=0)
     again = evaluation.predict(paperlib.load(name), list(map(parse, stored.problem)))
     for column in ("prediction", "steps"):  # another CPU may round one close call the other way
         assert (again[column].fillna(-1).to_numpy() != stored[column].fillna(-1)).sum() <= 1
 
 
-def test_committed_figures_and_pages_come_from_the_committed_runs(tmp_path, monkeypatch):
-    """Runs the notebooks' cells in this process, without drawing, and compares what they save."""
-    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
-    for name, path in notebooks.available().items():
-        cells = [c for c in json.loads(path.read_bytes())["cells"] if c["cell_type"] == "code"]
-        first, *others = ("".join(cell["source"]) for cell in cells)
-        source = "\n".join([first, f"out = {str(tmp_path)!r}", *others])
-        monkeypatch.setitem(linecache.cache, name, (0, None, source.splitlines(True), name))
-        if name not in ("00_overview", "12_playground"):  # these run models, and so vary by CPU
-            exec(compile(source, name, "exec"), {"__name__": "__main__"})
-    assert {path.name for path in (ROOT / "figures").iterdir()} == {
-        "README.md",
-        *publish.shown(ROOT),
-    }
-    for name in publish.shown(ROOT):
-        committed, saved = (folder / "figures" / name for folder in (ROOT, tmp_path))
-        if committed.suffix == ".csv":
-            pd.testing.assert_frame_equal(
-                *map(pd.read_csv, (committed, saved)), rtol=1e-4, obj=name
-            )
-        elif committed.suffix == ".tex":
-            assert committed.read_bytes() == saved.read_bytes()
-    for page in publish.pages(ROOT):
-        text = page.read_text("utf-8")
-        assert publish.with_tables(text, tmp_path / "figures") == text, page.name
+def test_the_index_of_figures_links_to_every_committed_file():
+    """`saved_figures` compares their contents with what the notebooks save."""
+    committed = {path.name for path in (ROOT / "figures").iterdir()}
+    assert committed == {"README.md", *publish.shown(ROOT)}
     assert pd.read_csv(ROOT / "figures/figure4.csv").n.min() >= 1000
 
 

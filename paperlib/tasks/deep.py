@@ -67,8 +67,15 @@ _EARLY = Recipe(
     lambda_p=0.3,
     last_step=0.2,
 )
-_LAST = replace(_EARLY, rate=6e-3, target=1.0, max_steps=400, min_decay=1400, validate_every=200)
-_LAST = replace(_LAST, loops=(5, 6, 7, 8))
+_LAST = replace(
+    _EARLY,
+    rate=6e-3,
+    target=1.0,
+    max_steps=400,
+    min_decay=1400,
+    validate_every=200,
+    loops=(5, 6, 7, 8),
+)
 
 
 def _data(setting: tuple[int, ...], most: int) -> DataConfig:

@@ -168,13 +168,16 @@ class Lab:
         name = _stem(name, texts)
         captioned(figure, caption or self.caption)
         if self.out:
-            with files.replacing(self.out / "figures" / f"{name}.png") as file:
-                digest = hashlib.sha256(files.as_csv(table).encode()).hexdigest()
-                figure.savefig(file, format="png", dpi=130, metadata={"Table": digest})
-            with files.replacing(self.out / "figures" / f"{name}.pdf") as file:
-                figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+            self._save_images(self.out / "figures", name, figure, table)
         self.save_table(name, table, **texts)
         return figure
+
+    def _save_images(self, folder: Path, name: str, figure: Figure, table: pd.DataFrame) -> None:
+        with files.replacing(folder / f"{name}.png") as file:
+            digest = hashlib.sha256(files.as_csv(table).encode()).hexdigest()
+            figure.savefig(file, format="png", dpi=130, metadata={"Table": digest})
+        with files.replacing(folder / f"{name}.pdf") as file:
+            figure.savefig(file, format="pdf", metadata={"CreationDate": None})
 
     def save_table(self, name: str, table: pd.DataFrame, **texts: str | bytes) -> None:
         """Given a workspace, write `figures/<name>.csv`, and each text under its key as suffix."""
