@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= yes
 MINUTES ?= 25
+DEVICE ?= cuda
 
 ifeq ($(VENV),no)
 RUN := $(PYTHON) -m
@@ -37,13 +38,21 @@ lab: $(READY)
 speed: $(READY)
 	$(RUN) paperlib reproduce --only speed $(ARGS)
 
+# Runs the command $(2) if the modules $(1) can be imported, and otherwise notes that it did not.
+needing = if $(RUN:-m=-c) 'import $(1)' 2>/dev/null; then $(RUN) $(2); \
+	else echo "Skipped, as it needs $(1): $(2)" >> out/gpu-check/skipped.txt; fi
+JUPYTER := papermill, ipykernel, tabulate
+SMOKE := --preset smoke --device $(DEVICE) --out out/gpu-check
+
 gpu-check: $(READY)
-	rm -rf out/gpu-check
-	$(RUN) paperlib reproduce --preset smoke --device cuda --out out/gpu-check --only figure3
-	$(RUN) papermill notebooks/03_table1.ipynb out/gpu-check/table1.ipynb \
-		-p preset smoke -p device cuda -p out out/gpu-check
-	$(RUN) pytest tests/test_gpu.py
-	$(RUN) paperlib.studies.speed
+	rm -rf out/gpu-check && mkdir -p out/gpu-check && touch out/gpu-check/skipped.txt
+	$(RUN) paperlib run --model ponder --setting 1K/15K/15K $(SMOKE)
+	@$(call needing,$(JUPYTER),paperlib reproduce --only figure3 $(SMOKE))
+	@$(call needing,$(JUPYTER),papermill notebooks/03_table1.ipynb \
+		out/gpu-check/table1.ipynb -p preset smoke -p device $(DEVICE) -p out out/gpu-check)
+	@$(call needing,pytest,pytest tests/test_gpu.py)
+	$(if $(filter cpu,$(DEVICE)),,$(RUN) paperlib.studies._speed)
+	@cat out/gpu-check/skipped.txt
 
 gpu-results: $(READY)
 	$(RUN) paperlib.commands.gpu_results --minutes $(MINUTES) $(ARGS)

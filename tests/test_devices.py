@@ -7,6 +7,8 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,12 +18,13 @@ import paperlib
 from helpers import ROOT, STYLES, computed, differing, tensors, tiny, wide
 from paperlib._plumbing import devices
 from paperlib._plumbing.files import BadFile
-from paperlib.commands import publish
-from paperlib.config import MODELS, SMOKE
+from paperlib.commands import gpu_results, publish
+from paperlib.config import FAITHFUL, MODELS, SMOKE
 from paperlib.studies import _controls as controls
 from paperlib.tokens import prefix_of
-from paperlib.training import losses, outputs
-from paperlib.workspace import store
+from paperlib.training import History, losses, outputs
+from paperlib.workspace import progress, store
+from paperlib.workspace._lab import Lab
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -78,36 +81,60 @@ def test_training_says_why_a_gpu_is_unused(nvidia, cuda, visible, expected, monk
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
-def test_gpu_results_rehearsed_from_an_uninstalled_checkout(tmp_path, monkeypatch):
-    """Its Python has our dependencies, but no paperlib, and none of Jupyter's packages."""
+def test_the_gpu_targets_rehearsed_from_an_uninstalled_checkout(tmp_path, monkeypatch):
+    """Its Python has our dependencies, but no paperlib, no pytest, and nothing of Jupyter."""
     shutil.copytree(ROOT / "paperlib", (checkout := tmp_path / "checkout") / "paperlib")
     shutil.copy(ROOT / "Makefile", checkout)
     (site := tmp_path / "site").mkdir()
     for package in Path(sysconfig.get_path("purelib")).iterdir():
-        if not re.search("paperlib|papermill|nbformat|nbval|jupyter|ipy", package.name.lower()):
+        if not re.search("paperlib|papermill|nbformat|pytest|jupyter|^ipy", package.name.lower()):
             (site / package.name).symlink_to(package)
-    line = ["make", "gpu-results", "VENV=no", f"PYTHON={sys.executable} -S", "MINUTES=0.001"]
-    line += ["ARGS=--preset smoke --device cpu"]
+    line = ["make", "gpu-check", "gpu-results", "VENV=no", f"PYTHON={sys.executable} -S"]
+    line += ["DEVICE=cpu", "ARGS=--preset smoke --device cpu --workers 1"]
     options = {"cwd": checkout, "env": {"PATH": os.environ["PATH"], "PYTHONPATH": str(site)}}
-    first, again = (subprocess.run(line, capture_output=True, text=True, **options) for _ in "12")
-    assert first.returncode == again.returncode == 0, first.stderr + again.stderr
-    assert first.stderr.count("validation accuracy") == 4 and "Training" not in again.stderr
-    assert not (checkout / ".venv").exists()
+    done = subprocess.run(line, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    assert "Test accuracy of Ponder" in done.stdout and "0 runs are unfinished" in done.stdout
+    skipped = re.findall(r"^Skipped, as it needs (\w+)", done.stdout, re.MULTILINE)
+    assert skipped == ["papermill", "papermill", "pytest"] and not (checkout / ".venv").exists()
 
     archive, results = checkout / "out/gpu-results/runs.zip", tmp_path / "results"
-    assert {Path(n).name for n in zipfile.ZipFile(archive).namelist()} == {
-        store.RECORD,
-        store.PREDICTIONS,
-    }
-    with pytest.raises(BadFile, match="runs.zip: it does not hold the paper's Loop at full size"):
+    names = {Path(n).name for n in zipfile.ZipFile(archive).namelist()}
+    assert names == {store.RECORD, store.PREDICTIONS, "unfinished.txt"}
+    with pytest.raises(BadFile, match="runs.zip: it holds runs of neither"):
         publish.take_in(archive, results)
     monkeypatch.setattr(controls, "is_full_size", lambda config: True)
-    for _ in "12":
-        publish.take_in(archive, results)
+    publish.take_in(archive, results)
+    (mark := store.stored(results)[0].folder / "mark").touch()
+    publish.take_in(archive, results)
+    assert mark.exists()
     monkeypatch.setattr(controls.locations, "published", lambda: tmp_path)
     rows = [run for run in controls.full_size_runs() if run.config.parent]
     table = controls.ladder_table({controls.FULL_SIZE: rows})
-    assert (
-        sorted(table.setting) == ["25/0/0", "50/250/0", "50/750/0"] and table.updates.nunique() == 1
-    )
+    assert sorted(table.setting) == ["25/0/0", "50/250/0", "50/750/0"]
     assert controls.ladder_summary(table).rung.str.endswith(tuple(table.setting)).sum() == 3
+
+
+def test_when_the_time_is_up_unfinished_runs_are_labelled_and_not_archived(tmp_path):
+    labs = [Lab(name, out=tmp_path, device="cpu") for name in ("faithful", "paper")]
+    first = FAITHFUL.run("loop", None)
+    progress.post(labs[0].results / ".partial" / store.name(first), History(750, accuracy=0.5))
+    archive = zipfile.ZipFile(gpu_results.train(labs[0], 1e-9, labs[1]))
+    assert archive.namelist() == ["unfinished.txt"]
+    lines = archive.read("unfinished.txt").decode().splitlines()
+    assert Counter(re.search(r"\((\w+) preset", x)[1] for x in lines) == {
+        "faithful": 36,
+        "paper": 4,
+    }
+    assert [line for line in lines if "not started" not in line] == [
+        "Unfinished: loop sums seed 0 (faithful preset), at update 750, with validation accuracy "
+        "0.500"
+    ]
+
+
+def test_no_row_starts_from_a_pretraining_that_failed(tmp_path, capsys):
+    lab = Lab("smoke", out=tmp_path, device="cpu", workers=1)
+    lab.preset = replace(SMOKE, learns=True)
+    gpu_results.train(lab, 10)
+    assert [run.config for run in store.stored(lab.results)] == [SMOKE.run("loop", None)]
+    assert capsys.readouterr().out.count("left out, as its pretraining reached only 0.") == 3

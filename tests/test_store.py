@@ -2,10 +2,12 @@ import json
 import shutil
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 
 import paperlib
 from helpers import DATA, short_run
+from paperlib import tasks
 from paperlib._plumbing.files import BadFile
 from paperlib.config import FIGURES, LAPTOP, PAPER, TABLE1
 from paperlib.workspace import runs, scheduling, store
@@ -82,3 +84,21 @@ def test_a_newer_format_is_refused_by_name(folder):
     (folder / store.RECORD).write_text(json.dumps({"format": store.FORMAT + 1}))
     with pytest.raises(BadFile, match=f"run.json: it has format version {store.FORMAT + 1}"):
         paperlib.load(folder)
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_a_run_without_its_problems_opens_whole_or_says_why_not(is_right, folder, monkeypatch):
+    for name, content in ({} if is_right else runs.execute(short_run(), None, "cpu")).items():
+        (folder / name).write_bytes(content)
+    whole = store.Run.open(folder)
+    for name, content in store._without_problems(whole).items():
+        (folder / name).write_bytes(content)
+    run = store.Run.open(folder)
+    assert run.record["format"] == 2 and store._without_problems(run) == {}
+    assert whole.predictions.correct.all() == is_right and "problem" not in run._stored
+    pd.testing.assert_frame_equal(run.predictions, whole.predictions)
+    run.verify()
+    monkeypatch.setattr(tasks, "_scored", lambda *_: {"test": [paperlib.parse("1+1=")]})
+    pd.testing.assert_frame_equal(store.Run.open(folder).scores, whole.scores)
+    with pytest.raises(BadFile, match="run.json: its problems are not stored"):
+        _ = store.Run.open(folder).predictions

@@ -1,87 +1,85 @@
-"""`make gpu-results`: the paper's Loop at full size, for as many updates as a time limit allows."""
+"""`make gpu-results`: Table 1 under `faithful` and then at full size, until the time is up."""
 
 from __future__ import annotations
 
 import argparse
 import json
 import math
-import statistics
 import time
 import zipfile
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 
 from paperlib._plumbing import devices, files
 from paperlib.commands.cli import exit_status
-from paperlib.config import MAX_EQUATIONS, PRESETS, TABLE1, RunConfig
-from paperlib.experiments import ROW3, ROW4, Cell
-from paperlib.workspace import estimates, executors, locations, store
+from paperlib.config import PRESETS, RunConfig
+from paperlib.report.analysis import LEARNT
+from paperlib.workspace import _cells, locations, progress, scheduling, store
 from paperlib.workspace._lab import Lab
 
-ROWS = (ROW3, ROW4, TABLE1[0])
 ARCHIVE = "runs.zip"
-PRETRAINING_SHARE = 0.2  # of the time, at most; it ends sooner if it gets every sum right
-UPDATING_SHARE = 0.75  # of the time; the rest starts workers, validates, saves and scores
+_UNFINISHED = "unfinished.txt"
+_NARROW_RUNS = 16  # at once; at `faithful`'s size a run needs a CPU core, and little of a GPU
 
 
 def default_folder() -> Path:
     return locations.workspace("gpu-results")
 
 
-def train(lab: Lab, minutes: float) -> Path:
-    """Pretraining, then `ROWS` side by side for equal updates. Returns the runs' archive."""
+def train(lab: Lab, minutes: float, *later: Lab) -> Path:
+    """Train each lab's Table 1 in turn, for `minutes` in all. Returns an archive of finished runs.
+
+    These are ordinary runs, each to its own cap. So one that is cut off is never taken for a
+    result, and the next call goes on from its checkpoint.
+    """
     if not 0 < minutes < math.inf:
         raise ValueError(f"the minutes must be a number above 0, not {minutes}")
+    deadline = time.monotonic() + 60 * minutes
+    with suppress(TimeoutError):
+        for each in (lab, *later):
+            rows = _cells.table1_of(each.preset)
+            _obtain(each, [row.lineage()[0] for row in rows], deadline)
+            _obtain(each, [row for row in rows if not _why_not(row, each)], deadline)
     assert lab.out
-    rows = lab.configs([Cell("loop", row) for row in ROWS])
-    pace, seconds = _plan(lab, rows[0], minutes)
-    first = _capped(rows[0].lineage()[0], PRETRAINING_SHARE * seconds / pace)
-    (pretrained,) = lab.obtain([first])
-    updates = (seconds - pretrained.record["seconds"]) / pace
-    print(f"An update takes {pace:.3f} s, so each row gets {max(1, int(updates)):,}.")
-    unreachable = 2.0  # a target, so that no row stops before the others
-    rows = [
-        replace(row, recipe=replace(row.recipe, target=unreachable), parent=first) for row in rows
-    ]
-    runs = [pretrained, *lab.obtain([_capped(row, updates) for row in rows])]
+    unfinished = [line for each in (lab, *later) for line in _unfinished(each)]
     with (
         files.replacing(lab.out / ARCHIVE) as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive,
     ):
-        for run in runs:
-            print(f"{store.data_name(run.config)}: test accuracy {run.accuracy('test'):.4f}")
+        archive.writestr(_UNFINISHED, "".join(f"{line}\n" for line in unfinished))
+        for run in store.stored(lab.results):
+            print(f"{run.folder.name}: test accuracy {run.accuracy('test'):.4f}")
             for name in (store.RECORD, store.PREDICTIONS):
                 archive.write(run.folder / name, f"{run.folder.name}/{name}")
+    print(*unfinished, f"{len(unfinished)} runs are unfinished.", sep="\n")
     return lab.out / ARCHIVE
 
 
-def _plan(lab: Lab, config: RunConfig, minutes: float) -> tuple[float, float]:
-    """The seconds of an update with all rows running, and the seconds that updates may take.
-
-    They are stored, so that the same command goes on with the same runs.
-    """
-    assert lab.out
-    path = lab.out / f"plan-{minutes:g}-{store.key(config)}.json"
-    if not path.exists():
-        start, slots = time.monotonic(), devices.slots(lab.device, len(ROWS))
-        with executors.local(len(slots)) as pool:
-            arguments = MAX_EQUATIONS, 10_000, min(10, minutes)
-            timings = [
-                pool.submit(estimates.time_updates, config, devices.resolve(s), *arguments)
-                for s in slots
-            ]
-            pace = max(statistics.median(timing.result()[1:]) for timing in timings)
-        seconds = UPDATING_SHARE * (60 * minutes - (time.monotonic() - start))
-        files.write(path, json.dumps([pace, seconds]))
-    with files.reading(path):
-        pace, seconds = json.loads(path.read_bytes())
-    return pace, seconds
+def _obtain(lab: Lab, configs: list[RunConfig], deadline: float) -> None:
+    is_narrow = lab.preset.model.width <= PRESETS["faithful"].model.width
+    workers = lab.workers or (min(devices.cores(), _NARROW_RUNS) if is_narrow else None)
+    scheduling.obtain(configs, lab.results, lab.device, workers, deadline=deadline)
 
 
-def _capped(config: RunConfig, updates: float) -> RunConfig:
-    recipe = replace(config.recipe, max_steps=max(1, int(updates)), max_epochs=None)
-    return replace(config, recipe=replace(recipe, min_decay=0, decay_share=0.0))
+def _why_not(config: RunConfig, lab: Lab) -> str | None:
+    """Fine-tuning says nothing about a model that has not learnt its sums."""
+    parent = config.parent and store.find(config.parent, lab.results)
+    if parent and lab.preset.learns and (accuracy := parent.accuracy("validation")) < LEARNT:
+        return f"left out, as its pretraining reached only {accuracy:.3f} on validation data"
+    return None
+
+
+def _unfinished(lab: Lab) -> list[str]:
+    lines = []
+    for config in scheduling.pending(_cells.table1_of(lab.preset), lab.results):
+        state = _why_not(config, lab) or "not started"
+        with suppress(FileNotFoundError):
+            posted = lab.results / ".partial" / store.name(config) / progress.PROGRESS
+            last = json.loads(posted.read_bytes())
+            state = f"at update {last['step']:,}, with validation accuracy {last['accuracy']:.3f}"
+        lines.append(f"Unfinished: {progress.label(config)} ({lab.name} preset), {state}")
+    return lines
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -89,13 +87,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--minutes", type=float, default=25)
     parser.add_argument("--out", default=default_folder())
     parser.add_argument("--device", default="cuda")
+    parser.add_argument("--workers", type=int, help="runs at once")
     presets = [name for name in PRESETS if name != "published"]
-    parser.add_argument("--preset", default="paper", choices=presets, help="smoke, to rehearse")
-    arguments = parser.parse_args(argv)
+    parser.add_argument("--preset", choices=presets, help="this one alone; smoke, to rehearse")
+    given = parser.parse_args(argv)
 
     def run() -> int:
-        lab = Lab(arguments.preset, 0, arguments.out, arguments.device, len(ROWS))
-        archive = train(lab, arguments.minutes)
+        names = [given.preset] if given.preset else ["faithful", "paper"]
+        first, *later = (Lab(name, 0, given.out, given.device, given.workers) for name in names)
+        archive = train(first, given.minutes, *later)
         print(f"The runs are in {archive}. `make publish` takes in out/gpu-results/{ARCHIVE}.")
         return 0
 

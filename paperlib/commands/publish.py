@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shutil
 import tempfile
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 
@@ -12,11 +13,14 @@ import nbformat
 
 from paperlib._plumbing import files
 from paperlib.commands import gpu_results, notebooks
-from paperlib.config import VERDICT_SEEDS, RunConfig
+from paperlib.config import FAITHFUL, VERDICT_SEEDS, RunConfig
 from paperlib.studies import _controls
 from paperlib.workspace import locations, store
 from paperlib.workspace._catalogue import ALSO_PUBLISHED, EXPERIMENTS, SHIPPED
+from paperlib.workspace._cells import table1_of
 from paperlib.workspace._lab import Lab
+
+_FAITHFUL = {step for config in table1_of(FAITHFUL) for step in config.lineage()}
 
 
 def published_configs() -> list[RunConfig]:
@@ -24,9 +28,14 @@ def published_configs() -> list[RunConfig]:
     the repository small, a verdict's own seeds have only their last runs."""
     ends = [c for name, row in EXPERIMENTS.items() for c in Lab().on_seeds(row.seeds).configs(name)]
     ends += ALSO_PUBLISHED
-    ends += [run.config for run in _controls.full_size_runs()]
+    ends += [run.config for run in store.stored(Lab().results) if _is_slow(run.config)]
     kept = ([end] if end.seed in VERDICT_SEEDS else end.lineage() for end in ends)
     return list(dict.fromkeys(chain(*kept)))
+
+
+def _is_slow(config: RunConfig) -> bool:
+    """Such a run is published once someone has trained it. Publishing never waits for it."""
+    return _controls.is_full_size(config) or config in _FAITHFUL
 
 
 def shipped_runs(results: Path) -> list[store.Run]:
@@ -39,28 +48,29 @@ def shipped_runs(results: Path) -> list[store.Run]:
 
 
 def take_in(archive: Path, results: Path) -> None:
-    """The runs that `make gpu-results` left, in place of any earlier ones at full size."""
+    """The runs that `make gpu-results` left. None replaces a run that is published."""
     with tempfile.TemporaryDirectory() as scratch:
         with files.reading(archive):
             shutil.unpack_archive(archive, scratch)
             runs = store.stored(Path(scratch))
-            if not runs or not all(_controls.is_full_size(run.config) for run in runs):
-                raise ValueError("it does not hold the paper's Loop at full size")
+            if not all(_is_slow(run.config) for run in runs):
+                raise ValueError("it holds runs of neither `faithful` nor the paper's full size")
             for run in runs:
                 run.read(store.PREDICTIONS)
-        for earlier in store.stored(results):
-            if _controls.is_full_size(earlier.config):
-                shutil.rmtree(earlier.folder)
-        for run in runs:
+        _add(runs, results)
+
+
+def _add(runs: Iterable[store.Run], results: Path) -> None:
+    for run in runs:
+        if not store.find(run.config, results):
             shutil.copytree(run.folder, results / store.name(run.config))
 
 
 def publish_runs(results: Path) -> None:
     """Training happens in `out/laptop`. Of the weights, only those that `load` offers are kept."""
-    configs, laptop = published_configs(), Lab("laptop")
-    missing = [config for config in configs if not store.find(config, results)]
-    for run in laptop.obtain(missing):
-        shutil.copytree(run.folder, results / run.folder.name)
+    _add((run for run in store.stored(Lab("faithful").results) if _is_slow(run.config)), results)
+    configs, laptop = set(published_configs()), Lab("laptop")
+    _add(laptop.obtain([config for config in configs if not store.find(config, results)]), results)
     shipped = {run.config: run for run in shipped_runs(results)}
     for run in laptop.obtain([config for config, run in shipped.items() if not run.has_weights]):
         shutil.copytree(run.folder, results / run.folder.name, dirs_exist_ok=True)
@@ -74,6 +84,8 @@ def publish_runs(results: Path) -> None:
         names.add(run.table_name)
         if run.config not in shipped:
             (run.folder / store.WEIGHTS).unlink(missing_ok=True)
+        for name, content in store._without_problems(run).items():
+            files.write(run.folder / name, content)
     for table in results.glob("studies/*/*-seed*.csv"):
         if table.name not in names:
             table.unlink()

@@ -9,7 +9,6 @@ from itertools import chain
 import pandas as pd
 
 from paperlib._plumbing import devices
-from paperlib.commands import notebooks
 from paperlib.config import (
     LAPTOP,
     MODELS,
@@ -32,6 +31,8 @@ from paperlib.workspace.progress import duration
 
 def reproduce(lab: Lab, only: Sequence[str] | None = None, dry_run: bool = False) -> None:
     """Train for all the notebooks together, which keeps every worker busy, then execute them."""
+    from paperlib.commands import notebooks  # `run` must work where papermill is missing
+
     names = notebooks.select(only)
     configs = []
     for cells in chain(*map(of_notebook, names)):

@@ -28,7 +28,7 @@ LEARNT = 0.95  # accuracy
 
 def has_learnt(run: Run) -> bool:
     """Judged on validation problems alone, and of those only on the depths that it trained on."""
-    rows = run.predictions.query("split == 'validation'")
+    rows = run.scores.query("split == 'validation'")
     if setting := run.config.data.setting:
         rows = rows[rows.depth <= len(setting)]
     return bool(rows.correct.mean() >= LEARNT)
@@ -41,21 +41,27 @@ def labels(run: Run) -> dict[str, object]:
 
 def predictions(runs: Sequence[Run], split: str) -> pd.DataFrame:
     """A row for each run and each problem of `split`: validation, test or fresh."""
-    tables = []
-    for run in runs:
-        rows = run.predictions[run.predictions.split == split]
-        at_ceiling = rows.steps == run.config.model.steps
-        tables.append(rows.assign(at_ceiling=at_ceiling, **labels(run), learnt=has_learnt(run)))
-    return pd.concat(tables, ignore_index=True)
+    return pd.concat([_labelled(run, run.predictions, split) for run in runs], ignore_index=True)
+
+
+def scores(runs: Sequence[Run], split: str) -> pd.DataFrame:
+    """The same without the problems and their answers, which is quicker for published runs."""
+    return pd.concat([_labelled(run, run.scores, split) for run in runs], ignore_index=True)
+
+
+def _labelled(run: Run, table: pd.DataFrame, split: str) -> pd.DataFrame:
+    rows = table[table.split == split]
+    at_ceiling = rows.steps == run.config.model.steps
+    return rows.assign(at_ceiling=at_ceiling, **labels(run), learnt=has_learnt(run))
 
 
 def accuracies(runs: Sequence[Run]) -> pd.DataFrame:
     """A row for each run: setting, model, seed, accuracy, n_test, run."""
     rows = []
     for run in runs:
-        correct = run.predictions.query("split == 'test'").correct
-        scores = {"accuracy": correct.mean(), "n_test": len(correct), "run": run.folder.name}
-        rows.append(labels(run) | scores)
+        correct = run.scores.query("split == 'test'").correct
+        outcome = {"accuracy": correct.mean(), "n_test": len(correct), "run": run.folder.name}
+        rows.append(labels(run) | outcome)
     return pd.DataFrame(rows)
 
 

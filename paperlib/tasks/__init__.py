@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from paperlib.config import DataConfig, check_choice
 from paperlib.data import Dataset
-from paperlib.problems import Problem
+from paperlib.problems import Example, Problem
 from paperlib.tasks.base import Task
 from paperlib.tasks.chains import Chains, Sums
 from paperlib.tasks.deep import Deep
@@ -52,6 +52,13 @@ def build(config: DataConfig, seed: int) -> Dataset:
 def fresh_problems(config: DataConfig, seed: int) -> list[Problem]:
     """More problems to score, in no part of the run's data."""
     return of(config).fresh(config, seed, build(config, seed)) if config.fresh else []
+
+
+def _scored(config: DataConfig, seed: int) -> dict[str, list[Example]]:
+    """The problems that a run is scored on, by split."""
+    dataset, fresh = build(config, seed), fresh_problems(config, seed)
+    splits = {"validation": dataset.validation, "test": dataset.test, "fresh": fresh}
+    return {split: list(problems) for split, problems in splits.items() if problems}
 
 
 def why_unfamiliar(problem: Problem, config: DataConfig) -> str | None:

@@ -13,6 +13,7 @@ import pandas as pd
 
 from paperlib.config import (
     BETAS,
+    FAITHFUL,
     FIGURES,
     LAPTOP,
     MODELS,
@@ -39,6 +40,19 @@ def in_every_stage(**recipe: Any) -> Options:
 def of_task(task: str) -> dict[str, Cell]:
     """Each model, trained through the task's own stages."""
     return {kind: Cell(kind, None, then=TASKS[task].after) for kind in MODELS}
+
+
+def table1_of(preset: Preset) -> list[RunConfig]:
+    """The runs of a preset that is too slow for five seeds. `faithful` has every cell, with rows 3
+    and 4 on three seeds. Any other has Loop on those rows and the first."""
+    if preset is not FAITHFUL:
+        return [preset.run("loop", row) for row in (ROW3, ROW4, TABLE1[0])]
+    return [
+        preset.run(kind, row, seed)
+        for row in TABLE1
+        for kind in MODELS
+        for seed in (STUDY_SEEDS if row in (ROW3, ROW4) else [0])
+    ]
 
 
 # Table 1 under `plain`: every cell on one seed, and Loop's rows 1, 3 and 4 on three.

@@ -57,16 +57,8 @@ def execute(
             checkpoint=scratch / CHECKPOINT if scratch else None,
             progress=partial(post, scratch) if scratch else False,
         )
-        splits = {
-            "validation": list(dataset.validation),
-            "test": list(dataset.test),
-            "fresh": tasks.fresh_problems(config.data, config.seed),
-        }
-        tables = {
-            split: evaluation.score(model, problems)
-            for split, problems in splits.items()
-            if problems
-        }
+        splits = tasks._scored(config.data, config.seed)
+        tables = {split: evaluation.score(model, problems) for split, problems in splits.items()}
     record = {
         "key": store.key(config),
         "config": asdict(config),

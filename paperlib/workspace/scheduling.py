@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import shutil
 import time
 from collections.abc import Iterable, Sequence
@@ -54,8 +55,12 @@ def obtain(
     device: str = "auto",
     workers: int | None = None,
     scheduler: str | None = None,
+    deadline: float = math.inf,
 ) -> list[store.Run]:
-    """The finished run of each config, from `results` or trained and stored there."""
+    """The finished run of each config, from `results` or trained and stored there.
+
+    If `time.monotonic()` passes `deadline` first, it raises `TimeoutError`; checkpoints stay.
+    """
     if todo := pending(configs, results):
         for config in todo:
             tasks.check(config.data)
@@ -68,7 +73,7 @@ def obtain(
         print(f"Training on {where}", file=console.stream(), flush=True)
         # The workers end before their locks are released.
         with console.resumable(), queue.locks, pool as executor:
-            queue.drain(executor)
+            queue.drain(executor, deadline)
     return [store.Run.open(results / store.name(config), config) for config in configs]
 
 
@@ -87,10 +92,12 @@ class _Queue:
     def scratch(self, config: RunConfig) -> Path:
         return self.results / ".partial" / store.name(config)
 
-    def drain(self, executor: Executor) -> None:
+    def drain(self, executor: Executor, deadline: float) -> None:
         self.progress = Progress(self.waiting)
         try:
             while self.waiting or self.running:
+                if time.monotonic() >= deadline:
+                    raise TimeoutError("the time is up; run again to resume")
                 for config in list(self.waiting):
                     if self.free and self.start(config, executor):
                         self.waiting.remove(config)

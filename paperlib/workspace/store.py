@@ -7,8 +7,10 @@ import hashlib
 import io
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +31,10 @@ from paperlib.config import (
     setting_name,
 )
 from paperlib.models import Transformer
+from paperlib.problems import Example
 from paperlib.workspace import locations
 
-FORMAT = 1  # of the files; raise it with a migration
+FORMAT = 2  # the newest that can be read. Training writes 1, and `_without_problems` 2.
 REVISION = 1  # of the computation; raise it when the same config would train other weights
 
 RECORD, PREDICTIONS, WEIGHTS = "run.json", "predictions.csv.gz", "model.safetensors"
@@ -121,15 +124,41 @@ def rebuilt(config: ModelConfig, weights: bytes, cls: type[nn.Module] | None = N
 
 def pack(record: dict[str, Any], predictions: pd.DataFrame, model: nn.Module) -> dict[str, bytes]:
     """A finished run's files, by name."""
-    table = predictions.to_csv(index=False, lineterminator="\n")
-    files = {
-        PREDICTIONS: gzip.compress(table.encode(), mtime=0),
-        WEIGHTS: weights_of(model),
-    }
+    return _packed({"format": 1, **record, "sha256": {}}, predictions, {WEIGHTS: weights_of(model)})
+
+
+def _packed(
+    record: dict[str, Any], table: pd.DataFrame, more: dict[str, bytes]
+) -> dict[str, bytes]:
+    text = table.to_csv(index=False, lineterminator="\n")
+    files = {PREDICTIONS: gzip.compress(text.encode(), mtime=0), **more}
     digests = {file: hashlib.sha256(content).hexdigest() for file, content in files.items()}
-    record = {"format": FORMAT, **record, "sha256": digests}
+    record = record | {"sha256": record["sha256"] | digests}
     lines = ",\n".join(f" {json.dumps(k)}: {json.dumps(v)}" for k, v in record.items())
     return files | {RECORD: f"{{\n{lines}\n}}\n".encode()}
+
+
+def _without_problems(run: Run) -> dict[str, bytes]:
+    """New files for a published run, without what its seed can draw again: the problems, their
+    answers, and the predictions that equal those. None are needed for a user's own task."""
+    if run.config.data.source or "problems_digest" in run.record:
+        return {}
+    whole = run.predictions
+    record = run.record | {"format": 2, "problems_digest": _digest(whole.problem)}
+    _redrawn(run.config, record)
+    table = whole.assign(prediction=whole.prediction.mask(whole.correct))
+    return _packed(record, table.drop(columns=["problem", "answer"]), {})
+
+
+def _redrawn(config: RunConfig, record: dict[str, Any]) -> list[Example]:
+    problems = list(chain(*tasks._scored(config.data, config.seed).values()))
+    if _digest(problems) != record["problems_digest"]:
+        raise ValueError("its problems are not stored, and this Python draws others from its seed")
+    return problems
+
+
+def _digest(problems: Iterable[object]) -> str:
+    return hashlib.sha256("\n".join(map(str, problems)).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -179,7 +208,7 @@ class Run:
 
     def accuracy(self, split: str) -> float:
         """As recorded. Reading the predictions checks the record against them."""
-        check_choice("split", split, self.predictions.split.unique())
+        check_choice("split", split, self._stored.split.unique())
         return self.record["accuracy"][split]
 
     @property
@@ -199,6 +228,21 @@ class Run:
     @cached_property
     def predictions(self) -> pd.DataFrame:
         """A row for each problem scored; `split` is validation, test or fresh."""
+        if "problem" in self._stored:
+            return self._stored
+        with reading(self.folder / RECORD):
+            problems, table = _redrawn(self.config, self.record), self._stored.copy()
+        table.insert(1, "problem", list(map(str, problems)))
+        table.insert(3, "answer", [problem.answer for problem in problems])
+        return table.assign(prediction=table.prediction.mask(table.correct, table.answer))
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """`predictions` without problems and answers, which a published run takes time to draw."""
+        return self._stored.drop(columns=["problem", "prediction", "answer"], errors="ignore")
+
+    @cached_property
+    def _stored(self) -> pd.DataFrame:
         content = io.BytesIO(self.read(PREDICTIONS))
         text = dict.fromkeys(("problem", "prediction", "answer", "group"), "string")
         types = text if self.config.data.source else {"prediction": "Int64"}
