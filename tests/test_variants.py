@@ -71,7 +71,7 @@ def test_an_option_that_is_used_gives_no_warning():
     assert {name: (vars(run.model) | vars(run.recipe))[name] for name in options} == options
 
 
-@pytest.mark.parametrize("preset", ["laptop", "plain", "paper", "smoke"])
+@pytest.mark.parametrize("preset", ["laptop", "plain", "faithful", "paper", "smoke"])
 @pytest.mark.filterwarnings("error")
 def test_every_experiment_has_its_runs_under_every_preset_with_no_warning(preset):
     for name, row in EXPERIMENTS.items():
