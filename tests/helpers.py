@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import torch
 
 from paperlib.architectures._building import build_model
@@ -77,3 +78,17 @@ def problem_for(name):
     """One of the kind that a shipped model reads, if that is not the paper's."""
     modular = "a=3, b=a*4, c=2-b, c=? mod 7"
     return {"ponder-modular": modular, "ponder-deep": modular, "ponder-digits": "92*31="}.get(name)
+
+
+def made_up_depths(extra=1.0, slope=1.0, accuracy=1.0):
+    """Three seeds of a Ponder, a Loop that needs a step a level, and a Vanilla that stops at 4."""
+    groups = [("mixed", depth) for depth in range(1, 9)] + [(op, 2) for op in "+-*"]
+    rows = []
+    for seed, noise in enumerate((-0.01, 0, 0.01)):
+        for operator, depth in groups:
+            steps = 0.2 + (slope + noise) * depth + (extra + noise) * (operator == "*")
+            runs = [("ponder", steps, accuracy), ("vanilla", 9, float(depth <= 4))]
+            runs += [("loop", step, float(step >= depth)) for step in range(1, 25)]
+            rows += [(seed, operator, depth, *run) for run in runs]
+    columns = ["seed", "operator", "depth", "kind", "steps", "accuracy"]
+    return pd.DataFrame(rows, columns=columns).assign(at_ceiling=0.0, modulus=7)

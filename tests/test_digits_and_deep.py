@@ -10,10 +10,11 @@ from helpers import command, tensors
 from paperlib import evaluation, parse, tasks, tokens
 from paperlib.architectures._building import build_model
 from paperlib.config import DIGITS_VOCABULARY, LAPTOP, MODELS, SMOKE, DataConfig
-from paperlib.studies import depth, products
+from paperlib.studies import _digits
 from paperlib.tasks import deep, digits
 from paperlib.training import outputs
-from paperlib.workspace import variants
+from paperlib.workspace import trained, variants
+from paperlib.workspace._cells import DEEP
 from paperlib.workspace.trained import UnfamiliarProblem, best_for, caveat
 
 beyond_training = pytest.mark.filterwarnings("ignore::paperlib.workspace.trained.UnfamiliarProblem")
@@ -28,8 +29,8 @@ def test_no_pair_of_digits_is_in_two_parts_in_any_order_or_under_any_operator():
     train, validation, test = map(pairs, (data.train, data.validation, data.test))
     assert not (train & test or train & validation or validation & test)
     assert len([pair for pair in train if pair[1] < 10]) == 55
-    groups = {(row["operation"], row["digits"]) for row in map(products.describe, data.test)}
-    assert len(groups) == 10 and ("sum", products.TRAINED_ON) not in groups
+    groups = {(row["operation"], row["digits"]) for row in map(_digits.describe, data.test)}
+    assert len(groups) == 10 and ("sum", _digits.TRAINED_ON) not in groups
 
 
 @pytest.mark.parametrize(
@@ -37,7 +38,7 @@ def test_no_pair_of_digits_is_in_two_parts_in_any_order_or_under_any_operator():
     [("1+1=", 0), ("999+1=", 3), ("905+105=", 2), ("111*111=", 0), ("922*312=", 3), ("5*2=", 1)],
 )
 def test_carries(text, count):
-    assert products.carries(parse(text)) == count
+    assert _digits.carries(parse(text)) == count
 
 
 def test_the_digit_models_write_every_column():
@@ -86,10 +87,10 @@ def test_deep_problems_have_their_depth_with_branches_and_other_chains():
 
 
 def test_no_stage_of_training_asks_past_depth_4():
-    for run in depth.PONDER.config(LAPTOP, 0).lineage():
+    for run in DEEP["ponder"].config(LAPTOP, 0).lineage():
         small = replace(run.data, setting=(50,) * len(run.data.setting))
         data = tasks.build(small, 0)
-        assert max(p.depth for p in (*data.train, *data.validation)) <= depth.TRAINED
+        assert max(p.depth for p in (*data.train, *data.validation)) <= 4
         assert not set(data.train) & {*data.validation, *data.test}
 
 
@@ -168,7 +169,7 @@ def test_both_tasks_work_in_a_sweep(task, tmp_path):
 
 
 def test_a_modulus_reaches_every_stage():
-    run = variants.varied(depth.PONDER.config(LAPTOP, 0), {"modulus": 5})
+    run = variants.varied(DEEP["ponder"].config(LAPTOP, 0), {"modulus": 5})
     assert [stage.data.modulus for stage in run.lineage()] == [5, 5, 5]
 
 
@@ -185,3 +186,10 @@ def test_only_a_model_that_is_not_good_enough_is_trained(name, updates):
     data = paperlib.Dataset(["2*3=", "12+5="], ["4*5=", "92*31="])
     history = paperlib.train(model, data, replace(SMOKE.pretraining, enough=0.9), progress=False)
     assert history.steps == updates and torch.equal(model.output.weight, before) == (not updates)
+
+
+def test_the_shipped_digit_model_is_right_only_at_step_8_and_its_gate_runs_past_it():
+    again = _digits.measure_stops(trained.shipped("ponder-digits"), 40)
+    for stops in (again, _digits.stops(paperlib.Lab())):
+        assert stops.step[stops.accuracy > 0.5].tolist() == [8] and stops.accuracy.max() > 0.9
+        assert stops.halted.is_monotonic_increasing and stops.halted.max() < 0.25

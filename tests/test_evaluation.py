@@ -10,7 +10,6 @@ from paperlib import _recorder, data, decoding, halting, tokens
 from paperlib.config import MODELS, PONDER_DECODERS, SMOKE
 from paperlib.evaluation import _answers, score
 from paperlib.models import Loop, Ponder
-from paperlib.studies import exits
 from paperlib.training import losses, outputs
 from paperlib.workspace._catalogue import SHIPPED
 from paperlib.workspace.trained import UnfamiliarProblem
@@ -186,18 +185,6 @@ def test_act_decodes_the_weighted_mean_of_its_steps(chains):
         assert (halting.halting_step(halts, halting.accumulated()) == step).all()
         assert torch.equal(logits[:, -1].argmax(dim=-1), written)
     assert paperlib.trace(model, EASY).p.sum() == pytest.approx(1)
-
-
-@pytest.mark.parametrize("name", ["loop", "ponder"])
-def test_exits_without_a_gate_halt_where_the_study_says_they_do(name, chains):
-    model = paperlib.load(name)
-    right, halts = exits.each_step(model, chains.test)
-    for key in [("confidence exit", 0.9), ("convergence exit", 0.3)]:
-        table = paperlib.solve(model, chains.test, halt=exits.EXITS[key])
-        halts[key][:, -1] = True
-        assert table.steps.tolist() == (halts[key].int().argmax(dim=1) + 1).tolist()
-        assert table.correct.tolist() == right[range(36), table.steps.to_numpy() - 1].tolist()
-        assert 1 < table.steps.mean() < 6
 
 
 def test_a_rule_sees_the_states_that_activations_gives_and_the_answers_probabilities():

@@ -10,7 +10,9 @@ from helpers import ROOT, problem_for, tiny
 from paperlib import halting, parse, tokens
 from paperlib.commands import panel as panels
 from paperlib.config import SHIPPED_MODELS, TEXT_MARKS
-from paperlib.studies import front, playground, thought
+from paperlib.studies import _harder as harder
+from paperlib.studies import _playground as playground
+from paperlib.studies import _variables as variables
 from paperlib.workspace._lab import Lab
 
 DEEP = "a=3, b=a*4, c=2-b, d=c+1, e=d*3, f=e-2, f=? mod 7"
@@ -26,14 +28,14 @@ def panel(monkeypatch):
     def save(figure, file, **_):
         file.write(f"{figure.get_suptitle()} {figure.axes[3].get_title('left')}".encode())
 
-    monkeypatch.setattr(thought.plots.Picture, "savefig", save)
+    monkeypatch.setattr(playground.plots.Picture, "savefig", save)
     return paperlib.explore()
 
 
 @pytest.mark.parametrize("name", SHIPPED_MODELS)
 def test_it_shows_what_trace_and_solve_give(name):
     model, problem = paperlib.load(name), parse(problem_for(name) or panels.EXAMPLE)
-    seen = thought.think(model, problem)
+    seen = playground.think(model, problem)
     assert seen.answers == paperlib.trace(model, problem).prediction.tolist()
     assert seen.halting_step() == paperlib.solve(model, problem).steps[0]
     sure = paperlib.solve(model, problem, halt=halting.confident(0.9)).steps[0]
@@ -114,8 +116,8 @@ def test_your_own_module_and_task(tmp_path):
 
 def test_the_chain_has_a_place_for_every_equation():
     problem = parse("g=5, i=b+2, h=g+a, a=3, b=a+4, c=2+b, c=?")
-    assert thought.needed(problem) == set("abc")
-    places = thought.places(problem)
+    assert playground.needed(problem) == set("abc")
+    places = playground.places(problem)
     assert [places[name] for name in "abc"] == [(0, 0), (1, 0), (2, 0)]
     assert len(set(places.values())) == 6
 
@@ -126,11 +128,11 @@ def test_an_unreadable_problem_is_not_called_wrong():
 
 def test_the_causal_test_finds_only_what_has_had_time_to_be_worked_out():
     model, problem = paperlib.load("ponder-modular"), parse(DEEP)
-    others = front.asking(problem)
-    chances = front.interrupted(model, [problem] * 6, others)
+    others = variables.asking(problem)
+    chances = harder.interrupted(model, [problem] * 6, others)
     right = tokens.encode_answers(others, model.config.vocabulary, 2)[:, 0]
     found = chances[:, range(6), 0, right] > 0.5
     assert found[0].tolist() == [True] + [False] * 5 and found[10].sum() >= 5
-    stored = front.table(Lab()).query("step == 0 and depth > 1")
+    stored = harder.front(Lab()).query("step == 0 and depth > 1")
     assert stored.share.max() < 0.25  # chance is 1 in 7
     assert (ROOT / "figures/front.gif").stat().st_size < 1e6

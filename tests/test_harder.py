@@ -10,14 +10,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE
 
 import paperlib
-from helpers import tensors, tiny
+from helpers import made_up_depths, tensors, tiny
 from paperlib import parse, tasks, tokens
 from paperlib.config import LAPTOP, MODULAR_VOCABULARY, SMOKE
-from paperlib.report import claims
-from paperlib.studies import attempts, harder, playground
+from paperlib.studies import _harder as harder
+from paperlib.studies import _playground as playground
 from paperlib.tasks import modular
 from paperlib.training import outputs
 from paperlib.workspace._catalogue import SHIPPED
@@ -150,48 +149,25 @@ def test_the_playground_shows_a_modular_problem_by_equation():
     problem = parse(TYPED)
     assert list(models := playground.models_for(problem)) == ["ponder-modular", "ponder-deep"]
     model = models["ponder-modular"]
-    assert playground.draw_halting(playground.traces(models, problem)).axes
-    labels = playground.draw_attention(model, problem, 2).axes[0].get_yticklabels()
-    assert [label.get_text() for label in labels] == ["question", "a=3", "b=a*4", "c=2-b"]
+    assert playground.think(model, problem).labels == ["question", "a=3", "b=a*4", "c=2-b"]
+    assert playground.traces(models, problem).groupby("model").prediction.last().tolist() == [4, 4]
     assert "ponder-modular" not in playground.models_for(parse("a=1, a=?"))
     assert tokens.spell(problem) == "^a=3,b=a*4,c=2-b|c=|"
 
 
-def made_up(extra=1.0, slope=1.0, accuracy=1.0):
-    """Three seeds of a Ponder, a Loop that needs a step a level, and a Vanilla that stops at 4."""
-    groups = [(harder.MIXED, depth) for depth in range(1, 9)] + [(op, 2) for op in "+-*"]
-    rows = []
-    for seed, noise in enumerate((-0.01, 0, 0.01)):
-        for operator, depth in groups:
-            steps = 0.2 + (slope + noise) * depth + (extra + noise) * (operator == "*")
-            runs = [("ponder", steps, accuracy), ("vanilla", 9, float(depth <= 4))]
-            runs += [("loop", step, float(step >= depth)) for step in range(1, 25)]
-            rows += [(seed, operator, depth, *run) for run in runs]
-    columns = ["seed", "operator", "depth", "kind", "steps", "accuracy"]
-    return pd.DataFrame(rows, columns=columns).assign(at_ceiling=0.0, modulus=modular.MODULUS)
-
-
 def test_loop_is_stopped_at_ponders_mean_rounded_up():
-    loop = harder.by_depth(made_up()).query("name == 'Loop, equal steps'")
+    loop = harder.by_depth(made_up_depths()).query("name == 'Loop, equal steps'")
     assert set(loop.steps) == {5}
     assert loop.groupby("depth").accuracy.mean().tolist() == [1] * 5 + [0] * 3
 
 
-@pytest.mark.parametrize(
-    ("table", "parts", "verdict"),
-    [
-        (made_up(), [HOLDS] * 5, HOLDS),
-        (made_up(extra=0), [FAILS] * 2 + [HOLDS] * 3, FAILS),
-        (made_up(slope=0), [HOLDS] * 2 + [FAILS] + [HOLDS] * 2, FAILS),
-        (made_up(slope=2), [HOLDS] * 3 + [FAILS, HOLDS], FAILS),
-        (made_up(accuracy=0.9), [INCONCLUSIVE] * 3 + [HOLDS] * 2, INCONCLUSIVE),
-    ],
-)
-def test_the_released_rule_for_h2(table, parts, verdict):
-    found = harder.parts(table, table.assign(modulus=23))
-    assert (found.verdict.tolist(), claims.h2(found)[0]) == (parts, verdict)
-
-
 def test_the_best_attempt_at_the_unseen_depth_is_chosen():
-    table = pd.DataFrame({"setting": list("abc"), attempts.UNSEEN: [0.9, 0.996, 0.993]})
-    assert attempts.choose(table) == "b"
+    table = pd.DataFrame({"setting": list("abc"), harder.UNSEEN: [0.9, 0.996, 0.993]})
+    assert harder.choose(table) == "b"
+
+
+def test_loop_matches_ponder_once_it_has_a_step_for_the_deepest_level():
+    table = made_up_depths()
+    assert harder.steps_to_match(table) == 8
+    assert harder.steps_to_match(made_up_depths(accuracy=0.75)) == 6
+    assert pd.isna(harder.steps_to_match(table.query("kind != 'loop' or steps < 8")))

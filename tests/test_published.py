@@ -16,7 +16,7 @@ from paperlib.commands import notebooks, publish
 from paperlib.config import BETA_SEARCH, LAPTOP, PAPER, PLAIN, TABLE1, TUNING_SEED, VERDICT_SEEDS
 from paperlib.report import _halts as halts
 from paperlib.report import _verdicts as verdicts
-from paperlib.studies import attempts
+from paperlib.studies import _harder as harder
 from paperlib.studies._controls import is_full_size
 from paperlib.workspace import _cells, store
 from paperlib.workspace._catalogue import SHIPPED
@@ -57,7 +57,7 @@ def test_the_presets_beta_won_the_search():
 
 def test_the_modular_curriculum_won_a_search_that_had_no_test_set():
     shipped = varied(SHIPPED["ponder-modular"].config(LAPTOP, TUNING_SEED), {"fresh": 0})
-    assert _cells.MODULAR_SEARCH[attempts.choose(attempts.table())] == shipped
+    assert _cells.MODULAR_SEARCH[harder.choose(harder.attempts())] == shipped
     for run in Lab().obtain(list(_cells.MODULAR_SEARCH.values())):
         assert set(run.predictions.split) == {"validation"} and run.predictions.depth.max() == 5
 

@@ -1,5 +1,4 @@
 import random
-import re
 from dataclasses import replace
 
 import pandas as pd
@@ -10,26 +9,22 @@ from hypothesis import strategies as st
 
 import paperlib
 from helpers import DATA, tiny
-from paperlib import evaluation, parse, tasks, tokens
+from paperlib import evaluation, parse, tasks
 from paperlib._plumbing.files import BadFile
 from paperlib.config import LAPTOP, SMOKE
 from paperlib.report import _halts as halts
 from paperlib.report import _verdicts as verdicts
 from paperlib.report._tables import Study
-from paperlib.studies import (
-    budget,
-    kinds,
-    matched,
-    playground,
-    probe,
-    swap,
-    variables,
-)
+from paperlib.studies import _budget as budget
+from paperlib.studies import _dummies as dummies
+from paperlib.studies import _length as length
+from paperlib.studies import _playground as playground
+from paperlib.studies import _variables as variables
 from paperlib.tasks import mixed
 from paperlib.tasks.mixed import GENERAL_DATA
 from paperlib.workspace import trained
 from paperlib.workspace._catalogue import SHIPPED
-from paperlib.workspace._cells import CONTROLS
+from paperlib.workspace._cells import CONTROLS, GENERAL, MENDED
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
@@ -73,7 +68,7 @@ def test_each_style_of_numbers_is_what_it_says(seed, largest):
 
 def test_a_second_chain_of_one_equation_does_not_count_as_one():
     table = pd.DataFrame({"kind": ["second_chain", "second_chain", "constant"], "depth": [3, 2, 3]})
-    assert kinds.distinct(table.assign(n_equations=4)).index.tolist() == [1, 2]
+    assert dummies.distinct(table.assign(n_equations=4)).index.tolist() == [1, 2]
 
 
 def test_mixed_data_has_every_group_and_no_overlap():
@@ -111,111 +106,31 @@ def test_each_control_differs_from_the_published_cell_and_the_general_model_star
         assert len({cell.config(LAPTOP, 0) for cell in cells.values()}) == len(cells)
     general = SHIPPED["ponder-general"].config(SMOKE, 0)
     assert general.parent == SHIPPED["ponder"].config(SMOKE, 0)
-    assert {*tasks.build(general.parent.data, 0).train} < kinds.used_problems(general)
+    assert {*tasks.build(general.parent.data, 0).train} < dummies.used_problems(general)
 
 
 def test_matched_problems_differ_in_one_thing():
-    chain, branch = (matched.Variant(kind, 2, 3).problem("x") for kind in ("chain", "branch"))
+    chain, branch = (length.Variant(kind, 2, 3).problem("x") for kind in ("chain", "branch"))
     assert chain != branch and chain.constants == branch.constants
     assert len(str(chain)) == len(str(branch))
-    short, long = (matched.Variant("chain", 2, 3, 1, digits).problem("x") for digits in (1, 3))
+    short, long = (length.Variant("chain", 2, 3, 1, digits).problem("x") for digits in (1, 3))
     assert short.answer == long.answer and len(str(long)) == len(str(short)) + 6
 
 
 def test_factors_recover_known_effects():
-    table = pd.DataFrame(matched.variants()).assign(seed=0)
+    table = pd.DataFrame(length.variants()).assign(seed=0)
     per_dummy = table.kind.map({"chain": 0.5, "branch": 0.2}).fillna(0)
     table["steps"] = per_dummy * table.dummies + 0.05 * table.dummy_digits + table.depth
-    sizes = matched.factors(table)["mean"].tolist()
+    sizes = length.factors(table)["mean"].tolist()
     assert sizes == pytest.approx([0.5, 0.2, 0, 0, 0.3, 0.1, 0, 0.5])
-    gaps = matched.against_chain(table).branch
+    gaps = length.against_chain(table).branch
     assert [gap.mean for gap in gaps] == pytest.approx([0.3, 0.6, 0.9])
-
-
-def test_the_probe_reads_a_stored_digit_but_cannot_add_two():
-    problem = parse("b=12+a, d=b+3, c=10, a=c+67, a=?")
-    assert [tokens.spell(problem)[i] for i in probe.sites(problem)] == list("0723")
-    a, b = torch.randint(10, (2, 1000), generator=torch.Generator().manual_seed(0))
-    digit, code = (a + b) % 10, torch.eye(10)
-    states = torch.stack([torch.cat([code[digit], code[a]], 1), torch.cat([code[a], code[b]], 1)])
-    stored, parts = probe.read_digit(states, digit)
-    assert stored == 1 and parts < 0.2
-
-
-@pytest.fixture(scope="module")
-def siblings():
-    return swap.siblings(parse("b=12+a, d=b+3, c=110, a=c+67, b=?"), random.Random(0), 199)
-
-
-def test_siblings_keep_every_character_in_place(siblings):
-    assert {re.sub(r"\d", "0", str(p)) for p in siblings} == {"b=00+a, d=b+0, c=000, a=c+00, b=?"}
-    assert len(set(siblings)) == swap.SIBLINGS and max(max(p.constants) for p in siblings) <= 199
-
-
-def test_swapping_in_the_same_question_changes_nothing(siblings):
-    model = paperlib.load("ponder")
-    states = swap.encoded(model, siblings)
-    steps = paperlib.trace(model, siblings, max_steps=2 + swap.MORE_STEPS).query("step >= 2")
-    found = swap.going_on(model, siblings, swap.swapped(states, states)[:2])
-    assert found.T.flatten().tolist() == steps.correct.tolist() and 0 < found.float().mean() < 1
-
-
-def test_a_swap_moves_the_question_and_leaks_nothing_of_the_new_answer():
-    generator = torch.Generator().manual_seed(0)
-    old = torch.randn(2, 2 * swap.SIBLINGS, 3, 4, generator=generator)
-    mark = torch.randn(2, 2, 3, 4, generator=generator).repeat_interleave(swap.SIBLINGS, dim=1)
-    new = old + mark
-    assert torch.allclose(swap.swapped(old, new), new, atol=1e-5)
-    new[:, 7] += 100  # what only the new question makes of one problem's numbers
-    assert torch.allclose(swap.swapped(old, new)[:, 7], (old + mark)[:, 7], atol=1e-4)
-
-
-def test_the_swap_that_counts_is_at_the_first_step_that_has_the_answer():
-    shares = {0: [0.1, 0.95, 1], 1: [0.1, 0.2, 0.3]}
-    rows = [(seed, n, x) for seed, xs in shares.items() for n, x in enumerate(xs, start=2)]
-    table = pd.DataFrame(rows, columns=["seed", "step", "right"])
-    ready = swap.when_ready(table.assign(model="ponder", case="asked", more_steps=0))
-    assert ready.step.tolist() == [3, 4]
-
-
-def test_the_oracle_halts_at_the_first_right_answer():
-    right = torch.tensor([[False, True, True], [False, False, False]])
-    run = Run(DATA, SHIPPED["ponder"].config(SMOKE, 0), {})
-    stops = {rule: steps for rule, _, steps in budget.stops(run, torch.zeros(2, 3), right)}
-    assert stops["oracle"].tolist() == [2, 3]
-
-
-@pytest.mark.parametrize(("loop", "setting", "met"), [(0.99, 0.3, False), (1, 0.5, True)])
-def test_the_halting_rule_is_chosen_on_validation_alone(loop, setting, met):
-    rows = [
-        ("ponder", "validation", "fixed", 3, 3, 0.98),
-        ("ponder", "validation", "cumulative", 0.3, 3.5, 0.986),
-        ("ponder", "validation", "cumulative", 0.5, 3.9, 0.99),
-        ("ponder", "validation", "oracle", 0, 3, 1),
-        ("loop", "validation", "fixed", 6, 6, loop),
-        ("ponder", "test", "fixed", 3, 3, 1),
-        ("ponder", "test", "cumulative", 0.3, 3.5, 0.97),
-        ("ponder", "test", "cumulative", 0.5, 3.9, 0.985),
-        ("loop", "test", "fixed", 6, 6, 0.99),
-    ]
-    table = pd.DataFrame(rows, columns=["model", "split", "rule", "setting", "steps", "accuracy"])
-    (row,) = budget.chosen(table.assign(seed=0)).itertuples()
-    assert (row.setting, row.loop_accuracy, row.met) == (setting, 0.99, met)
-
-
-def test_attention_is_what_the_layer_uses():
-    model, text = tiny(), tokens.spell(parse("a=1, b=a+1, b=?"))
-    layer, x = model.encoder[0], model.embed(tokens.encode([text]))
-    q, k, v = layer.split(layer.qkv(layer.enter(x.embedded[0])), 1)
-    mixed = (playground.attention(model, text)[0] @ v[0]).transpose(0, 1).flatten(1)
-    assert torch.allclose(mixed, layer.attend(q, k, v, x.bias), atol=1e-5)
 
 
 def test_the_playground_explains_a_problem_that_no_model_can_spell():
     models, problem = {"ponder": tiny()}, parse("a=1, b=1, c=1, d=1, e=1, f=7, f=?")
     assert "more variables" in playground.answers(models, problem).note["ponder"]
-    assert playground.draw_halting(playground.traces(models, problem)).axes
-    assert "more variables" in playground.draw_attention(models["ponder"], problem, 1)
+    assert playground.traces(models, problem).prediction.isna().tolist() == [True] * 6
 
 
 def test_a_study_is_measured_once_and_a_cut_table_is_refused(tmp_path, monkeypatch):
@@ -274,8 +189,8 @@ def test_the_mass_and_the_halting_steps_agree_with_the_runs_own_scores():
 
 
 def test_the_second_recipe_starts_on_second_chains_from_the_same_parent():
-    *_, parent, first, last = kinds.MENDED.config(LAPTOP, 0).lineage()
-    stored = kinds.GENERAL.config(LAPTOP, 0)
+    *_, parent, first, last = MENDED.config(LAPTOP, 0).lineage()
+    stored = GENERAL.config(LAPTOP, 0)
     assert (parent, last.data, last.model) == (stored.parent, stored.data, stored.model)
     problems = mixed.make_mixed(replace(first.data, setting=(0, 200))).train
     full = [problem for problem in problems if problem.n_equations == 4]
@@ -292,3 +207,27 @@ def test_overrides_that_a_studys_task_cannot_use_leave_it_unjudged(tmp_path):
 def test_the_priors_are_the_papers_three_and_the_authors(preset):
     names = {halts.name_of(cells, Lab(preset)) for cells in halts.LOSSES}
     assert names == {"β = 0.1", "β = 0.01", "β = 0.001", "the authors' regulariser"}
+
+
+@pytest.mark.parametrize(("loop", "threshold"), [(0.99, 0.3), (0.994, 0.5), (1, 0.7)])
+def test_a_threshold_is_chosen_on_validation_alone(loop, threshold):
+    rows = [("fixed depth on Loop", "validation", 6, 6, loop)]
+    for x, steps, accuracy in [(0.1, 2, 0.9), (0.3, 3, 0.986), (0.5, 4, 0.99), (0.7, 5, 0.991)]:
+        rows += [
+            ("PonderNet", "validation", x, steps, accuracy),
+            ("PonderNet", "test", x, steps, 1),
+        ]
+    table = pd.DataFrame(rows, columns=["name", "split", "threshold", "halting_step", "accuracy"])
+    (row,) = budget.chosen(table.assign(seed=0)).itertuples()
+    assert (row.split, row.threshold) == ("test", threshold)
+
+
+@pytest.mark.parametrize("name", ["loop", "ponder"])
+def test_each_exit_scores_what_solving_with_its_rule_does(name, chains):
+    model, keys = paperlib.load(name), [("confidence exit", 0.9), ("convergence exit", 0.3)]
+    keys += [("fixed depth", 3), ("PonderNet", 0.3)] * (name == "ponder")
+    rules = {key: budget.rules_for(model)[key] for key in keys}
+    for row in budget.under_rules(model, chains.test, rules).itertuples():
+        solved = paperlib.solve(model, chains.test, halt=rules[row.method, row.threshold])
+        assert (row.halting_step, row.accuracy) == (solved.steps.mean(), solved.correct.mean())
+        assert solved.steps.min() < 6

@@ -1,4 +1,4 @@
-"""`paperlib.explore`: a live panel for JupyterLab. `studies.thought` computes and draws."""
+"""`paperlib.explore`: a live panel for JupyterLab. `studies._playground` computes and draws."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from paperlib.config import (
 )
 from paperlib.models import config_of
 from paperlib.problems import BadProblem, Example, Problem
-from paperlib.studies import thought
+from paperlib.studies import _playground as thought
 from paperlib.tasks import deep, digits, modular
 from paperlib.tasks._parser import parse
 from paperlib.tasks.mixed import GENERAL_DATA

@@ -42,9 +42,8 @@ from paperlib.config import (
 from paperlib.models import Transformer, device_of
 from paperlib.positions import sinusoids
 from paperlib.problems import Problem
-from paperlib.studies import harder
 from paperlib.training import History, losses
-from paperlib.workspace import executors, runs, scheduling, store, trained
+from paperlib.workspace import _cells, executors, runs, scheduling, store, trained
 from paperlib.workspace._lab import Lab
 from paperlib.workspace._train import Trainer, train
 
@@ -127,7 +126,10 @@ def _on_one_core(plan: Plan, device: str) -> tuple[list[Row], ...]:
     cases = [step, inference(plan)]
     if (gpu := devices.resolve(device)).type == "cuda":
         cases.append(gpu_train_step(gpu))
-    ponder, modular = plan.preset.run("ponder", FIGURES), harder.MODULAR.config(plan.preset, 0)
+    ponder, modular = (
+        plan.preset.run("ponder", FIGURES),
+        _cells.MODULAR["ponder"].config(plan.preset, 0),
+    )
     slowdowns = [stock_attention(run, plan.steps // 2) for run in (ponder, modular)]
     return cases, [flops], profile(ponder, plan.steps), slowdowns
 

@@ -1,4 +1,4 @@
-"""Ways of halting, compared: PonderNet, ACT, two exits that need no gate, and a fixed depth."""
+"""What `studies.exits` declared, drew and said. Its measurements are in `studies._budget`."""
 
 from __future__ import annotations
 
@@ -10,36 +10,15 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from paperlib import decoding, evaluation, halting, tasks, tokens
-from paperlib.config import LAPTOP, TUNING_SEED
-from paperlib.experiments import ROW4, Cell
+from paperlib import decoding, evaluation, tokens
 from paperlib.models import Transformer
 from paperlib.problems import Problem
 from paperlib.report import effects, plots
-from paperlib.report._tables import Study
-from paperlib.studies.budget import THRESHOLDS
-from paperlib.workspace._lab import Lab
-from paperlib.workspace.store import Run
-from paperlib.workspace.variants import changing
-
-TAUS = ((0.001, 0.001), (0.01, 0.01), (0.1, 0.1), (0.01, 0.1))  # in pretraining, and fine-tuning
-TAU = TAUS[-1]  # the winner of `TAU_SEARCH`, by the rule that chose β
-ALLOWED_LOSS = 0.005  # of Loop's validation accuracy
-CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
-TOLERANCES = tuple(round(0.025 * i, 3) for i in range(2, 33))
-EXITS = {("confidence exit", x): halting.confident(x) for x in CONFIDENCES}
-EXITS |= {("convergence exit", x): halting.converged(x) for x in TOLERANCES}
-
-
-def act(pretraining_tau: float, tau: float) -> Cell:
-    return Cell(
-        "ponder", ROW4, then=changing(halting="act", tau=tau, pretraining_tau=pretraining_tau)
-    )
-
+from paperlib.studies._budget import EXITS, chosen
+from paperlib.workspace._catalogue import EXPERIMENTS
 
 NOTEBOOK = "11_budget"
-CELLS = {"exits": [Cell("loop", ROW4), Cell("ponder", ROW4), act(*TAU)]}
-ALSO_PUBLISHED = TAU_SEARCH = [act(*taus).config(LAPTOP, TUNING_SEED) for taus in TAUS]
+CELLS = {"exits": EXPERIMENTS["exits"].cells}
 
 
 def each_step(
@@ -62,54 +41,6 @@ def each_step(
                     seen = [chances] if name == "confidence exit" else [states[n + 1], states[n]]
                     halts[name, setting][rows, n] = rule(None, *seen)
     return right, halts
-
-
-def measure(run: Run, count: int) -> pd.DataFrame:
-    """Each method at each threshold, on all of the run's validation and test problems."""
-    model, dataset, rows = run.model(), tasks.build(run.config.data, run.config.seed), []
-    for split in ("validation", "test"):
-        if model.config.halting == "act":
-            scored = run.predictions[run.predictions.split == split]
-            rows.append(
-                (split, "ACT", run.config.recipe.tau, scored.steps.mean(), scored.correct.mean())
-            )
-            continue
-        right, halts = each_step(model, problems := getattr(dataset, split))
-        last = torch.arange(right.shape[1]) == right.shape[1] - 1
-        stops = {key: (found | last).int().argmax(dim=1) + 1 for key, found in halts.items()}
-        for n in range(1, right.shape[1] + 1):
-            stops["fixed depth", n] = torch.full([len(right)], n)
-        if model.config.kind == "ponder":
-            logits = evaluation.halting_logits(model, problems, right.shape[1])
-            for x in THRESHOLDS:
-                stops["PonderNet", x] = halting.halting_step(logits, halting.cumulative(x))
-        for (method, threshold), steps in stops.items():
-            accuracy = right.gather(1, steps[:, None] - 1).double().mean().item()
-            rows.append((split, method, threshold, steps.double().mean().item(), accuracy))
-    return pd.DataFrame(rows, columns=["split", "method", "threshold", "halting_step", "accuracy"])
-
-
-STUDY = Study("exits", "exits", measure)
-
-
-def table(lab: Lab) -> pd.DataFrame:
-    """The study's rows. A method that needs no gate is named with the weights that it runs on."""
-    rows = STUDY.table(lab)
-    on_weights = rows.method + " on " + rows.model.str.title()
-    return rows.assign(name=rows.method.where(rows.method.isin(["PonderNet", "ACT"]), on_weights))
-
-
-def chosen(rows: pd.DataFrame) -> pd.DataFrame:
-    """For each method and seed, the test scores of one threshold. It has the fewest steps of those
-    within `ALLOWED_LOSS` of the full Loop on validation data or, if none is, the least loss."""
-    tried = rows[rows.split == "validation"]
-    loop = tried[tried.name == "fixed depth on Loop"].sort_values("threshold")
-    loss = tried.seed.map(loop.groupby("seed").accuracy.last()) - tried.accuracy
-    best = tried.assign(loss=loss.clip(lower=ALLOWED_LOSS)).sort_values(
-        ["loss", "halting_step"], kind="stable"
-    )
-    keys = best.drop_duplicates(["name", "seed"])[["name", "seed", "threshold"]]
-    return rows[rows.split == "test"].merge(keys)
 
 
 def summary(picked: pd.DataFrame) -> pd.DataFrame:

@@ -1,49 +1,20 @@
-"""One problem under a magnifying glass."""
+"""The figures of `studies.playground`, which the panel's picture replaces."""
 
 from __future__ import annotations
-
-from collections.abc import Mapping
 
 import pandas as pd
 from matplotlib.figure import Figure
 from torch import Tensor
 
 from paperlib import evaluation, positions, tokens
-from paperlib.config import MODELS, check
+from paperlib.config import check
 from paperlib.models import Transformer
 from paperlib.problems import Problem
 from paperlib.report import plots
-from paperlib.studies import thought
+from paperlib.studies import _playground as thought
 from paperlib.workspace import inside
-from paperlib.workspace.trained import caveat, load
 
 NOTEBOOK = "12_playground"
-
-
-def models_for(problem: Problem) -> dict[str, Transformer]:
-    """The shipped models for this kind of problem: modular, a lone sum or product, or neither."""
-    names: tuple[str, ...] = (*MODELS, "ponder-general")
-    if problem.modulus:
-        names = ("ponder-modular", "ponder-deep")
-    elif not problem.equations:
-        names = (*names, "ponder-digits")
-    return {name: load(name) for name in names}
-
-
-def answers(models: Mapping[str, Transformer], problem: Problem) -> pd.DataFrame:
-    """A row for each model, with the reason if its answer should not be trusted."""
-    rows = [
-        evaluation.predict(model, [problem]).assign(note=caveat(model, problem) or "")
-        for model in models.values()
-    ]
-    table = pd.concat(rows).set_index(pd.Index(models, name="model")).drop(columns="problem")
-    return table.assign(correct=table.correct.astype("boolean").where(table.steps.notna()))
-
-
-def traces(models: Mapping[str, Transformer], problem: Problem) -> pd.DataFrame:
-    """`trace` for each model. `answers` has already given the warnings."""
-    tables = [evaluation.each_step(m, [problem]).assign(model=name) for name, m in models.items()]
-    return pd.concat(tables, ignore_index=True)
 
 
 def draw_halting(steps: pd.DataFrame) -> Figure:

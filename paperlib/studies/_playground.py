@@ -1,25 +1,53 @@
-"""What a model does with one problem at every step, and one picture of it."""
+"""`12_playground` and the live panel: what a model does with one problem at every step."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import pandas as pd
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from paperlib import decoding, evaluation, halting, positions, tokens
+from paperlib import _recorder, evaluation, halting, positions, tokens
+from paperlib.config import MODELS
 from paperlib.models import Transformer, config_of, device_of
 from paperlib.problems import BadProblem, Example, Problem
 from paperlib.report import plots
 from paperlib.report.analysis import DASH
 from paperlib.tasks._parser import NAME
-from paperlib.workspace import inside
-from paperlib.workspace.trained import caveat
+from paperlib.workspace.trained import caveat, load
 
 RIGHT, WRONG, NEEDED = plots.PALETTE[2], plots.PALETTE[4], "#CFE6F5"
+
+
+def models_for(problem: Problem) -> dict[str, Transformer]:
+    """The shipped models for this kind of problem: modular, a lone sum or product, or neither."""
+    names: tuple[str, ...] = (*MODELS, "ponder-general")
+    if problem.modulus:
+        names = ("ponder-modular", "ponder-deep")
+    elif not problem.equations:
+        names = (*names, "ponder-digits")
+    return {name: load(name) for name in names}
+
+
+def answers(models: Mapping[str, Transformer], problem: Problem) -> pd.DataFrame:
+    """A row for each model, with the reason if its answer should not be trusted."""
+    rows = [
+        evaluation.predict(model, [problem]).assign(note=caveat(model, problem) or "")
+        for model in models.values()
+    ]
+    table = pd.concat(rows).set_index(pd.Index(models, name="model")).drop(columns="problem")
+    return table.assign(correct=table.correct.astype("boolean").where(table.steps.notna()))
+
+
+def traces(models: Mapping[str, Transformer], problem: Problem) -> pd.DataFrame:
+    """`trace` for each model. `answers` has already given the warnings."""
+    tables = [evaluation.each_step(m, [problem]).assign(model=name) for name, m in models.items()]
+    return pd.concat(tables, ignore_index=True)
 
 
 @dataclass(frozen=True)
@@ -39,47 +67,41 @@ class Thought:
     def halting_step(self, threshold: float = 0.5) -> int:
         if self.logits is None:
             return len(self.answers)
-        rule = halting.cumulative(threshold) if self.has_threshold else halting.accumulated()
+        own = halting.default_rule(config_of(self.model).halting)
+        rule = halting.cumulative(threshold) if self.has_threshold else own
         return int(halting.halting_step(self.logits, rule))
 
 
 def think(model: nn.Module, problem: Example) -> Thought:
+    """The attention shown is that of the question's position, of its variable or, in a user's
+    task, of [CLS]. Where each column writes a digit, it is their mean."""
     config = config_of(model)
     if not (text := tokens.input_of(problem, config.vocabulary)):
         raise BadProblem(caveat(model, problem))
     source = tokens.encode([text], config.vocabulary).to(device_of(model))
-    n_steps = evaluation.step_count(model, None, [problem])
     with evaluation.evaluating(model):
-        halts, answer = evaluation.all_steps(model, source, n_steps)
-        steps = range(1 if halts is None else halts.shape[1])
-        each = [answer(n + 1, source.new_zeros(1)) for n in steps]
-    written, logits = map(torch.cat, zip(*each, strict=True))
+        recording = _recorder.record(model, source, evaluation.step_count(model, None, [problem]))
+        halts, weights = recording.halts.float().cpu(), recording.attention()
+        chances = torch.cat([recording.seen("probabilities", n + 1) for n in range(halts.shape[1])])
+    written = tokens.decode(chances.argmax(dim=2), config.vocabulary)
+    confidence = chances.amax(dim=2).prod(dim=1).tolist()
+    shown = (None, []) if weights is None else _read(model, problem, text, weights[0].float().cpu())
     return Thought(
-        model,
-        problem,
-        tokens.decode(written, config.vocabulary),
-        decoding.probabilities(written, logits).amax(dim=2).prod(dim=1).tolist(),
-        halts.float().cpu() if halts is not None and halts.isfinite().any() else None,
-        *_attention(model, problem, text, n_steps),
+        model, problem, written, confidence, halts if halts.isfinite().any() else None, *shown
     )
 
 
-def _attention(
-    model: nn.Module, problem: Example, text: str, n_steps: int
-) -> tuple[Tensor | None, list[str]]:
-    """The reader is the question's position, its variable or, in a user's task, [CLS].
-    Where each column writes a digit, it is their mean."""
-    if not isinstance(model, Transformer):
-        return None, []
-    reader, labels = 0, ["^", *str(problem), "|"]
-    if isinstance(problem, Problem) and positions.of(model.config).per_equation:
-        labels = ["question", *map(str, problem.equations)]
-    elif isinstance(problem, Problem):
-        reader, labels = text.rindex("=") - 1, characters(problem, text)
-    attention = inside.of_input(model, text, n_steps).attention.float().cpu()
-    if model.config.positions == "columns":
-        return attention.mean(dim=2).flip(2), places_of(attention.shape[2])[::-1]
-    return attention[:, :, reader], labels
+def _read(
+    model: nn.Module, problem: Example, text: str, weights: Tensor
+) -> tuple[Tensor, list[str]]:
+    """What the question reads, (step, head, position), and a label for each position."""
+    if config_of(model).positions == "columns":
+        return weights.mean(dim=2).flip(2), places_of(weights.shape[2])[::-1]
+    if not isinstance(problem, Problem):
+        return weights[:, :, 0], ["^", *str(problem), "|"]
+    if positions.of(config_of(model)).per_equation:
+        return weights[:, :, 0], ["question", *map(str, problem.equations)]
+    return weights[:, :, text.rindex("=") - 1], characters(problem, text)
 
 
 def characters(problem: Problem, text: str) -> list[str]:
@@ -90,6 +112,26 @@ def characters(problem: Problem, text: str) -> list[str]:
 
 def places_of(columns: int) -> list[str]:
     return [f"{10**place:,}s" for place in range(columns)]
+
+
+def needed(problem: Problem) -> set[str]:
+    """The variables that the answer depends on."""
+    names = {x for x in problem.question if isinstance(x, str)}
+    for equation in reversed(problem.in_solving_order()):
+        names.update(equation.inputs if equation.name in names else ())
+    return names
+
+
+def places(problem: Problem) -> dict[str, tuple[int, int]]:
+    """Each variable's column, which is its level, and its row. The asked chain comes first."""
+    found: dict[str, tuple[int, int]] = {}
+    wanted = needed(problem)
+    for equation in sorted(problem.in_solving_order(), key=lambda e: e.name not in wanted):
+        column, row = max((found[x] for x in equation.inputs), default=(-1, 0))
+        while (column + 1, row) in found.values():
+            row += 1
+        found[equation.name] = column + 1, row
+    return found
 
 
 def draw(thought: Thought, threshold: float = 0.5, step: int | None = None) -> Figure:
@@ -112,26 +154,6 @@ def draw(thought: Thought, threshold: float = 0.5, step: int | None = None) -> F
     return figure
 
 
-def places(problem: Problem) -> dict[str, tuple[int, int]]:
-    """Each variable's column, which is its level, and its row. The asked chain comes first."""
-    found: dict[str, tuple[int, int]] = {}
-    wanted = needed(problem)
-    for equation in sorted(problem.in_solving_order(), key=lambda e: e.name not in wanted):
-        column, row = max((found[x] for x in equation.inputs), default=(-1, 0))
-        while (column + 1, row) in found.values():
-            row += 1
-        found[equation.name] = column + 1, row
-    return found
-
-
-def needed(problem: Problem) -> set[str]:
-    """The variables that the answer depends on."""
-    names = {x for x in problem.question if isinstance(x, str)}
-    for equation in reversed(problem.in_solving_order()):
-        names.update(equation.inputs if equation.name in names else ())
-    return names
-
-
 def draw_chain(ax: Axes, problem: Example) -> None:
     ax.set_axis_off()
     if not (isinstance(problem, Problem) and problem.equations):
@@ -148,15 +170,8 @@ def draw_chain(ax: Axes, problem: Example) -> None:
         size, weight = min(10, 96 / columns, 44 / rows), "bold" if is_asked else "normal"
         ax.text(*here, str(equation), ha="center", va="center", size=size, weight=weight, bbox=box)
     ax.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
-    ax.text(
-        1,
-        -0.08,
-        "bold: asked · blue: needed · white: dummy",
-        transform=ax.transAxes,
-        ha="right",
-        size=8,
-        c=plots.GREY,
-    )
+    key = "bold: asked · blue: needed · white: dummy"
+    ax.text(1, -0.08, key, transform=ax.transAxes, ha="right", size=8, c=plots.GREY)
 
 
 def _draw_steps(answers: Axes, chances: Axes, thought: Thought, halts: int) -> None:

@@ -1,48 +1,24 @@
-"""`1+1` against `922×312`: accuracy and steps by operation, length and number of carries."""
+"""`15_digits`: accuracy and steps by operation, length and number of carries."""
 
 from __future__ import annotations
 
 from itertools import product
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from paperlib import evaluation
-from paperlib.config import Preset, RunConfig
-from paperlib.experiments import Cell
 from paperlib.problems import Problem
-from paperlib.report import effects, plots
+from paperlib.report import effects
 from paperlib.report._tables import Study
-from paperlib.report.analysis import listed
-from paperlib.tasks import TASKS
 from paperlib.tasks._parser import parse
-from paperlib.tasks.digits import MODEL
-from paperlib.workspace import variants
+from paperlib.workspace import trained
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
-
-EQUAL_STEPS = 6  # Ponder's mean on the first seed's validation problems, rounded up
-
-
-def _baseline(run: RunConfig, preset: Preset) -> RunConfig:
-    """The first two stages, which are all that Ponder needs on the baselines' seed."""
-    run = TASKS["digits"].after(run, preset)
-    return variants.varied(
-        run.parent or run, {"steps": EQUAL_STEPS} if run.model.kind == "loop" else {}
-    )
-
-
-PONDER = Cell("ponder", None, then=TASKS["digits"].after)
-LOOP, VANILLA = (Cell(kind, None, then=_baseline) for kind in ("loop", "vanilla"))
-NOTEBOOK = "15_digits"
-# Seeds 0 and 1 served for tuning.
-SEEDS = {"digits": (2, 3, 4), "digits_baselines": (2,), "digits_pair": range(10, 13)}
-SHOWN = {"digits": [PONDER], "digits_baselines": [LOOP, VANILLA]}
-CELLS = SHOWN | {"digits_pair": [PONDER, PONDER._replace(kind="loop")]}
 
 TRAINED_ON, LONGEST = "1 and 1", "3 and 3"  # lengths; the first has too few pairs to hold any out
 HARDEST = f"operation == 'product' and digits == '{LONGEST}'"
 FEWEST = 10  # problems that every seed needs for a point in the figure of carries
+STOPS = 12  # the steps at which the shipped model is made to answer, well past its limit of 8
 
 
 def carries(problem: Problem) -> int:
@@ -78,7 +54,29 @@ def measure(run: Run, _: int) -> pd.DataFrame:
     return table.reset_index().assign(kind=run.config.model.kind)
 
 
-STUDY, BASELINES, PAIR = (Study("digits", cells, measure) for cells in CELLS)
+def measure_stops(run: Run, count: int) -> pd.DataFrame:
+    """The longest products of the test, with no limit on steps. For each step: the accuracy if
+    the model must answer there, and the share that its gate has `halted` by then."""
+    longest = {"operation": "product", "digits": LONGEST}
+    tested = map(parse, run.predictions.query("split == 'test'").problem)
+    model, problems = (
+        run.model(),
+        [p for p in tested if longest.items() <= describe(p).items()][:count],
+    )
+    halts = evaluation.predict(model, problems, max_steps=STOPS + 1).steps
+    each = evaluation.each_step(model, problems, STOPS).groupby("step", as_index=False)
+    table = each.agg(n=("correct", "size"), accuracy=("correct", "mean"))
+    return table.assign(halted=[(halts <= step).mean() for step in table.step])
+
+
+STUDY, BASELINES, PAIR = (
+    Study("digits", cells, measure) for cells in ("digits", "digits_baselines", "digits_pair")
+)
+
+
+def stops(lab: Lab) -> pd.DataFrame:
+    """Of the shipped model, whatever the lab's preset."""
+    return Study("stops", "digits", measure_stops).of_runs(lab, [trained.shipped("ponder-digits")])
 
 
 def pooled(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
@@ -115,45 +113,10 @@ def steps_per_carry(carried: pd.DataFrame) -> pd.DataFrame:
 
 def effort(lab: Lab) -> pd.DataFrame:
     """For each model and seed, all stages together."""
-    ends = [config for cells in SHOWN for config in lab.for_studies(cells).configs(cells)]
+    ends = [end for x in (STUDY, BASELINES) for end in lab.for_studies(x.cells).configs(x.cells)]
     stages = pd.DataFrame(
         {"model": run.config.model.kind, "seed": run.config.seed, "updates": run.record["steps"]}
         | {"core-minutes": run.record["seconds"] / 60}
         for run in lab.obtain([stage for end in ends for stage in end.lineage()])
     )
     return stages.groupby(["model", "seed"], sort=False).sum()
-
-
-def caption(lab: Lab) -> str:
-    ours, baselines = map(lab.for_studies, SHOWN)
-    return f"{ours.caption}; Loop and Vanilla on {baselines.seed_count}"
-
-
-def finding(lengths: pd.DataFrame) -> str:
-    steps = lengths[lengths.name == "Ponder"].groupby(["operation", "digits"]).steps.mean()
-    longest = lengths.query(HARDEST).groupby("name")
-    each, means = longest.get_group("Ponder").accuracy, longest.accuracy.mean()
-    return (
-        f"Ponder halts after {steps['sum', TRAINED_ON]:.1f} steps on a sum of single digits, "
-        f"{steps['sum', LONGEST]:.1f} on a sum of three digits and three, and "
-        f"{steps['product', LONGEST]:.1f} on such a product, where the limit is {MODEL.steps}. "
-        f"On those products, held out, it scores {listed(f'{x:.3f}' for x in each)}, seed by "
-        "seed. Vanilla scores "
-        f"{means['Vanilla']:.3f}, and a Loop of {EQUAL_STEPS} steps {means['Loop']:.3f}."
-    )
-
-
-def draw(lengths: pd.DataFrame, carried: pd.DataFrame) -> Figure:
-    """Ponder's steps by length, and at the greatest length by carries."""
-    figure, axes = plots.panels(2, 10, 3.6)
-    tables = {"digits": lengths[lengths.name == "Ponder"], "carries": carried}
-    for ax, (x, table) in zip(axes, tables.items(), strict=True):
-        for operation, style in {"product": "-", "sum": "--"}.items():
-            if not (rows := table[table.operation == operation].sort_values(x)).empty:
-                colour = plots.COLOURS["ponder"]
-                plots.seed_lines(ax, rows, x, "steps", c=colour, ls=style, label=operation)
-    axes[0].set(xlabel="Digits of the two numbers", ylabel="Mean halting step", ylim=(0, None))
-    axes[1].set(xlabel="Carries, with three digits and three", xticks=range(6))
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
-    figure.suptitle("Ponder's steps by operation, by length and by carries")
-    return figure

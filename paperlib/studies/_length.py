@@ -1,4 +1,4 @@
-"""What moves the halting step? Problems that differ in one thing at a time."""
+"""`09_length`: what moves the halting step? Problems that differ in one thing at a time."""
 
 from __future__ import annotations
 
@@ -8,22 +8,16 @@ from itertools import product
 from typing import NamedTuple
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from paperlib import evaluation, tokens
-from paperlib.config import MAX_EQUATIONS
 from paperlib.problems import Problem
-from paperlib.report import claims, effects, plots
+from paperlib.report import effects
 from paperlib.report._tables import Study
-from paperlib.report._verdicts import Case
-from paperlib.report.claims import Outcome
-from paperlib.report.effects import Interval
-from paperlib.studies.kinds import MENDED
 from paperlib.tasks import mixed
-from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 EQUATIONS = 5
+LINK = "a link of the chain alone"
 
 
 class Variant(NamedTuple):
@@ -64,8 +58,7 @@ def measure(run: Run, count: int) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-STUDY, ON_MENDED = Study("matched", "general", measure), Study("matched", "mended", measure)
-LINK = "a link of the chain alone"
+STUDY = Study("matched", "mended", measure)
 
 
 def factors(table: pd.DataFrame, y: str = "steps") -> pd.DataFrame:
@@ -84,11 +77,6 @@ def factors(table: pd.DataFrame, y: str = "steps") -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def link(table: pd.DataFrame) -> Interval:
-    """The factor `LINK` alone."""
-    return Interval(*factors(table).set_index("effect").loc[LINK])
-
-
 def against_chain(table: pd.DataFrame) -> pd.DataFrame:
     """For each number of dummies: the steps that a chain of them takes over each other kind."""
     drawn = table.query("depth == 2 and needed_digits == 0 and dummies > 0")
@@ -98,57 +86,3 @@ def against_chain(table: pd.DataFrame) -> pd.DataFrame:
         for count, rows in drawn.groupby("dummies")
     }
     return pd.DataFrame.from_dict(gaps, orient="index").rename_axis("dummies")
-
-
-def link_groups(table: pd.DataFrame) -> pd.DataFrame:
-    """The groups that the factor `LINK` compares."""
-    return table.query("depth == 2 and needed_digits == 0 and kind in ('chain', 'branch')")
-
-
-def draw(table: pd.DataFrame) -> Figure:
-    """Halting step as dummies are added, and as their numbers grow."""
-    figure, (added, grown) = plots.panels(2, 10, 3.6)
-    drawn = table.query("depth == 2 and needed_digits == 0").groupby("kind", sort=False)
-    for (kind, rows), colour in zip(drawn, plots.shades_of(len(drawn)), strict=True):
-        plots.seed_lines(
-            added, rows, "dummies", "steps", color=colour, label=kind.replace("_", " ")
-        )
-    added.set(
-        xlabel="Dummies, at depth 2", xticks=table.dummies.unique()[:4], ylabel="Mean halting step"
-    )
-    added.legend(title="Kind of dummy", frameon=False)
-    resized = table.query("needed_digits > 0").groupby("needed_digits")
-    for (digits, rows), colour in zip(resized, plots.shades_of(2), strict=True):
-        plots.seed_lines(grown, rows, "dummy_digits", "steps", color=colour, label=digits)
-    grown.set(xlabel="Digits in each of three dummies' numbers", xticks=[1, 3])
-    grown.legend(title="Digits in needed numbers", frameon=False)
-    return figure
-
-
-def judge(table: pd.DataFrame) -> Outcome:
-    """The expected steps that a dummy adds if it lengthens the chain, over one that branches."""
-
-    def per_link(rows: pd.DataFrame) -> pd.Series:
-        chain, branch = (
-            effects.slopes(rows[rows.kind == kind], "dummies", "expected_steps")
-            for kind in ("chain", "branch")
-        )
-        return chain - branch
-
-    groups = link_groups(table)
-    short = effects.interval(per_link(groups[groups.depth + groups.dummies <= MAX_EQUATIONS]))
-    note = f" Within the paper's four equations: {short}."
-    return claims.outcome(per_link(groups), claims.rises, claims.STEP_MARGIN, note)
-
-
-def finding(lab: Lab) -> str:
-    table = ON_MENDED.counted(lab)
-    rows = factors(table, "expected_steps").sort_values("mean", ascending=False).itertuples()
-    sizes = {row.effect: Interval(row.mean, row.low, row.high) for row in rows}
-    clear = "; ".join(f"{name}, {size}" for name, size in sizes.items() if size.low > 0)
-    return f"Expected steps are clearly added by: {clear or 'nothing'}."
-
-
-NOTEBOOK = "09_length"
-CELLS, SEEDS = {"mended": [MENDED]}, {"mended": range(10, 17)}
-JUDGED = [Case("C6", "`ponder-general`", "steps per link", judge, ON_MENDED.stored, STUDY.stored)]

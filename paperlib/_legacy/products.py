@@ -1,0 +1,56 @@
+"""What `studies.products` declared, drew and said. Its measurements are in `studies._digits`."""
+
+from __future__ import annotations
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from paperlib.report import plots
+from paperlib.report.analysis import listed
+from paperlib.studies._digits import HARDEST, LONGEST, TRAINED_ON
+from paperlib.tasks.digits import MODEL
+from paperlib.workspace import _cells
+from paperlib.workspace._cells import EQUAL_STEPS
+from paperlib.workspace._lab import Lab
+
+PONDER = _cells.DIGITS["ponder"]
+LOOP, VANILLA = _cells.DIGITS_BASELINES.values()
+NOTEBOOK = "15_digits"
+SEEDS = {"digits": (2, 3, 4), "digits_baselines": (2,), "digits_pair": range(10, 13)}
+SHOWN = {"digits": [PONDER], "digits_baselines": [LOOP, VANILLA]}
+CELLS = SHOWN | {"digits_pair": [PONDER, PONDER._replace(kind="loop")]}
+
+
+def caption(lab: Lab) -> str:
+    ours, baselines = map(lab.for_studies, SHOWN)
+    return f"{ours.caption}; Loop and Vanilla on {baselines.seed_count}"
+
+
+def finding(lengths: pd.DataFrame) -> str:
+    steps = lengths[lengths.name == "Ponder"].groupby(["operation", "digits"]).steps.mean()
+    longest = lengths.query(HARDEST).groupby("name")
+    each, means = longest.get_group("Ponder").accuracy, longest.accuracy.mean()
+    return (
+        f"Ponder halts after {steps['sum', TRAINED_ON]:.1f} steps on a sum of single digits, "
+        f"{steps['sum', LONGEST]:.1f} on a sum of three digits and three, and "
+        f"{steps['product', LONGEST]:.1f} on such a product, where the limit is {MODEL.steps}. "
+        f"On those products, held out, it scores {listed(f'{x:.3f}' for x in each)}, seed by "
+        "seed. Vanilla scores "
+        f"{means['Vanilla']:.3f}, and a Loop of {EQUAL_STEPS} steps {means['Loop']:.3f}."
+    )
+
+
+def draw(lengths: pd.DataFrame, carried: pd.DataFrame) -> Figure:
+    """Ponder's steps by length, and at the greatest length by carries."""
+    figure, axes = plots.panels(2, 10, 3.6)
+    tables = {"digits": lengths[lengths.name == "Ponder"], "carries": carried}
+    for ax, (x, table) in zip(axes, tables.items(), strict=True):
+        for operation, style in {"product": "-", "sum": "--"}.items():
+            if not (rows := table[table.operation == operation].sort_values(x)).empty:
+                colour = plots.COLOURS["ponder"]
+                plots.seed_lines(ax, rows, x, "steps", c=colour, ls=style, label=operation)
+    axes[0].set(xlabel="Digits of the two numbers", ylabel="Mean halting step", ylim=(0, None))
+    axes[1].set(xlabel="Carries, with three digits and three", xticks=range(6))
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    figure.suptitle("Ponder's steps by operation, by length and by carries")
+    return figure
