@@ -17,8 +17,14 @@ if TYPE_CHECKING:
     from paperlib.halting import halting_kl as halting_kl
     from paperlib.problems import Problem as Problem
     from paperlib.tasks._parser import parse as parse
-    from paperlib.testbed._sweep import plot_sweep as plot_sweep
+    from paperlib.testbed._generated import generated as generated
+    from paperlib.testbed._plots import plot_by_group as plot_by_group
+    from paperlib.testbed._plots import plot_sweep as plot_sweep
+    from paperlib.testbed._plots import plot_tradeoff as plot_tradeoff
     from paperlib.testbed._sweep import sweep as sweep
+    from paperlib.testbed._tables import by_group as by_group
+    from paperlib.testbed._tables import to_latex as to_latex
+    from paperlib.testbed._tradeoff import tradeoff as tradeoff
     from paperlib.workspace._lab import Lab as Lab
     from paperlib.workspace._train import train as train
     from paperlib.workspace.inside import activations as activations
@@ -58,7 +64,13 @@ _HOMES = {
     "explore": "commands.panel",
     "Lab": "workspace._lab",
     "sweep": "testbed._sweep",
-    "plot_sweep": "testbed._sweep",
+    "generated": "testbed._generated",
+    "by_group": "testbed._tables",
+    "tradeoff": "testbed._tradeoff",
+    "to_latex": "testbed._tables",
+    "plot_sweep": "testbed._plots",
+    "plot_by_group": "testbed._plots",
+    "plot_tradeoff": "testbed._plots",
 }
 __all__ = list(_HOMES)
 

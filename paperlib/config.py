@@ -43,6 +43,7 @@ VERDICT_SEEDS = tuple(range(10, 22))  # trained after the rules that judge them 
 TUNING_SEED = 100  # recipes and β are chosen on seeds from here up, never on published ones
 
 # Users' classes and examples that this process has met. A label has a digest of what it names.
+# Under a run's key is what its class did when the run was asked for.
 OWN: dict[str, Any] = {}
 
 
@@ -184,6 +185,7 @@ class ModelConfig(_Settings):
     gated: bool = False  # the feed-forward block is a SwiGLU
     cls: str = ""  # a user's own class, by its label in `OWN`
     embedding_spread: float = 1.0  # the standard deviation of the initial embeddings
+    arguments: str = ""  # for the constructor of a user's class: a dict, as Python writes it
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -81,6 +81,7 @@ def decode(tokens: Tensor, vocabulary: str = VOCABULARY) -> list[Any]:
     answers: list[Any] = []
     for row in tokens.tolist():
         written = row[: row.index(END)] if END in row else []
+        written = written if max(written, default=PAD) < len(vocabulary) else []  # a spare output
         text = "".join(vocabulary[i] for i in written)
         if vocabulary.startswith(TEXT_MARKS):
             answers.append(text if min(written, default=PAD) > END else None)

@@ -6,6 +6,7 @@ import math
 import random
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -17,7 +18,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from paperlib import halting
-from paperlib._plumbing import devices, handed
+from paperlib._plumbing import chance, devices, handed
 from paperlib.batches import Examples, batch_order
 from paperlib.config import Recipe
 from paperlib.models import as_steps, config_of
@@ -106,9 +107,7 @@ class _Trainer:
     def step(self, source: Tensor, answers: Tensor) -> None:
         """One update. The loop itself never waits for the device."""
         # Dropout and the loop count depend on the step alone, so a resumed run draws the same.
-        generators = torch.cuda.default_generators
-        generator = generators[source.device.index] if source.is_cuda else torch.default_generator
-        generator.manual_seed(seed := self.seed * 1_000_003 + self.history.steps)
+        chance.reseed(seed := self.seed * 1_000_003 + self.history.steps, source.device)
         loops = [random.Random(seed).choice(self.recipe.loops)] if self.recipe.loops else []
         if not self.model.training:
             self.model.train()
@@ -145,7 +144,7 @@ class _Trainer:
         history.rows += [[*now, *group, fitted.get(tuple(group[:-3]))] for group in groups]
         if self.recipe.keep_best and history.accuracy > history.best_accuracy:
             history.best_accuracy = history.accuracy
-            self.best = {name: x.clone() for name, x in self.model.state_dict().items()}
+            self.best = deepcopy(self.model.state_dict())
 
     def _score(self, validation: Examples, limit: int | None) -> list[list[Any]]:
         groups = score_groups(self.model, validation, limit)

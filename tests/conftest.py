@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from types import SimpleNamespace
 
@@ -38,3 +39,10 @@ def new_workers(monkeypatch):
 @pytest.fixture(scope="session")
 def chains():
     return make_dataset((60, 60, 60), seed=0)
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """Keywords for a sweep that trains in this process, and so sees what a test patches."""
+    monkeypatch.setattr(scheduling.executors, "local", lambda *_: ThreadPoolExecutor(1))
+    return {"preset": "smoke", "out": tmp_path / "out", "workers": 1}

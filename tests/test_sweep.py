@@ -4,6 +4,7 @@ import json
 import linecache
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -62,7 +63,8 @@ def betas(where):
 
 
 def test_a_sweep_labels_every_run_and_shares_what_it_can(betas, where, monkeypatch):
-    columns = "model setting beta seed accuracy halting_step updates seconds folder"
+    columns = "model setting beta seed accuracy halting_step updates seconds"
+    columns += " stopped worst_group worst_accuracy folder"
     assert list(betas) == columns.split() and len(betas) == 8
     assert betas.groupby("model").folder.nunique().to_dict() == {"loop": 2, "ponder": 4}
     assert len(list(where["out"].glob("results/*-sums-*"))) == 4
@@ -78,11 +80,30 @@ def test_a_sweep_labels_every_run_and_shares_what_it_can(betas, where, monkeypat
 
 def test_the_plot_has_each_variants_interval_over_seeds(betas):
     figure = paperlib.plot_sweep(betas.assign(accuracy=[0.4, 0.6] * 4))
-    assert [label.get_text() for label in figure.legends[0].texts] == ["loop", "ponder"]
+    assert [label.get_text() for label in figure.legends[0].texts] == ["Loop", "Ponder"]
     assert figure.axes[0].get_xlabel() == "beta"
-    (_, low), (_, high) = figure.axes[0].containers[0].lines[2][0].get_segments()[0]
-    assert (low, high) == pytest.approx((0.5 - 1.2706, 0.5 + 1.2706), abs=1e-3)
-    assert paperlib.plot_sweep(betas.head(1))._repr_png_()
+    assert bar(figure) == pytest.approx((0, 1))
+    narrow = paperlib.plot_sweep(betas.assign(accuracy=[0.49, 0.51] * 4))
+    assert bar(narrow) == pytest.approx((0.5 - 0.12706, 0.5 + 0.12706), abs=1e-4)
+
+
+def bar(figure):
+    return tuple(figure.axes[0].containers[0].lines[2][0].get_segments()[0][:, 1])
+
+
+def test_a_caption_describes_the_rows_that_are_shown(betas):
+    figure = paperlib.Lab().save("one", paperlib.plot_sweep(one := betas.head(1)), one)
+    assert figure.get_supxlabel() == "smoke preset, 1 seed: a code check that learns nothing"
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def test_the_papers_groups_are_depth_and_equations(betas):
+    groups = paperlib.by_group(betas.head(1))
+    rows = store.Run.open(Path(betas.folder[0])).predictions.query("split == 'test'")
+    counts = rows.n_equations.value_counts().sort_index()
+    assert groups.group.tolist() == [f"depth 1 of {n}" for n in counts.index]
+    assert groups.n.tolist() == counts.tolist()
+    assert len(paperlib.plot_by_group(groups).axes[0].patches) == len(counts)
 
 
 def test_the_command_line_and_overrides_reach_the_same_runs(betas, where, capsys, monkeypatch):

@@ -7,10 +7,11 @@ import json
 import random
 import re
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from paperlib.config import OWN, TEXT_MARKS, DataConfig, RunConfig
+from paperlib.config import OWN, TEXT_MARKS, DataConfig, ModelConfig, RunConfig
 from paperlib.data import TEST_SHARE, VALIDATION_SHARE, Dataset
 from paperlib.problems import Text
 from paperlib.tasks import _rows as rows
@@ -28,11 +29,27 @@ Record = tuple[str, str, str, str]  # input, answer, group, split
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\ud800-\udfff]")
 
 
+class TextDataset(Dataset):
+    """A task that is already split, as `paperlib.generated` gives it."""
+
+    __slots__ = ("name",)  # for a sweep's table; `Dataset` takes its other attributes for parts
+    name: str
+
+    @property
+    def vocabulary(self) -> str:
+        """That of a model for this task: four marks, and then its characters."""
+        return _fitted(ModelConfig(), [*self.train, *self.validation, *self.test]).vocabulary
+
+
 def read(source: Any, columns: rows.Columns = None) -> list[Record]:
     """The distinct examples of a file or DataFrame, or `ValueError` naming the row at fault."""
+    return _distinct(rows.read(source, ("input", "answer"), ("group", "split"), columns))
+
+
+def _distinct(table: Iterable[rows.Row]) -> list[Record]:
     found: dict[str, Record] = {}
     first_place: dict[bool, str] = {}  # of a row with a split, and of one without
-    for place, row in rows.read(source, ("input", "answer"), ("group", "split"), columns):
+    for place, row in table:
         first_place.setdefault("split" in row, place)
         if len(first_place) > 1:
             raise ValueError(f"{first_place[False]}: it has no split, but other rows have one")
@@ -62,19 +79,28 @@ def read(source: Any, columns: rows.Columns = None) -> list[Record]:
 
 def register(source: Any, columns: rows.Columns = None) -> str:
     """The label in `OWN` of the examples in `source`. It follows their content, not their name."""
-    records = read(source, columns)
+    if isinstance(source, TextDataset):
+        records = [
+            (x.input, x.answer, x.label, k) for k, part in vars(source).items() for x in part
+        ]
+    else:
+        records = read(source, columns)
     OWN[label := hashlib.sha256(json.dumps(records).encode()).hexdigest()[:12]] = records
     return label
 
 
 def trained_on(label: str, run: RunConfig) -> RunConfig:
     """`run`'s model and recipe, trained from nothing on those examples."""
-    characters = {c for text, answer, _, _ in OWN[label] for c in text + answer}
-    longest = max((len(answer) for _, answer, _, _ in OWN[label]), default=0)
-    vocabulary = TEXT_MARKS + "".join(sorted(characters))
-    model = replace(run.model, vocabulary=vocabulary, answer_length=longest + 1)
+    model = _fitted(run.model, [Text(text, answer) for text, answer, _, _ in OWN[label]])
     recipe = replace(run.recipe, easy_steps=0, easy_repeats=1, repeats=1)
     return RunConfig(model, DataConfig(task="text", source=label), recipe, run.seed)
+
+
+def _fitted(model: ModelConfig, examples: Sequence[Text]) -> ModelConfig:
+    characters = {c for example in examples for c in f"{example.input}{example.answer}"}
+    longest = max((len(str(example.answer)) for example in examples), default=0)
+    vocabulary = TEXT_MARKS + "".join(sorted(characters))
+    return replace(model, vocabulary=vocabulary, answer_length=longest + 1)
 
 
 class UsersText(Task):

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import warnings
+from ast import literal_eval
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import cycle, product, takewhile
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from matplotlib.figure import Figure
 from torch import nn
 
 from paperlib import tasks
-from paperlib.architectures._building import CLASSES, build_model, takes_config
+from paperlib.architectures._building import CLASSES, arguments_of, build_model, takes_config
 from paperlib.batches import Examples
 from paperlib.config import (
     MODELS,
@@ -30,16 +33,18 @@ from paperlib.config import (
 )
 from paperlib.experiments import Cell
 from paperlib.models import Transformer
-from paperlib.report import effects, plots
+from paperlib.report import analysis
 from paperlib.tasks import text
 from paperlib.tasks.chains import check_setting
-from paperlib.workspace import own, scheduling, variants
-from paperlib.workspace._lab import Lab
+from paperlib.testbed import _reuse
+from paperlib.testbed._reuse import of_class
+from paperlib.testbed._tables import outcome
+from paperlib.workspace import _behaviour, own, progress, scheduling, store, variants
+from paperlib.workspace._lab import Lab, choose_beta
 from paperlib.workspace._train import loss_of
 from paperlib.workspace.store import Run
 
-RESULTS = ["seed", "accuracy", "halting_step", "updates", "seconds", "folder"]
-
+Label = dict[str, Any]  # a variant's columns in the table
 Choice = tuple[Any, Any]  # how a value reads in the table, and the value
 
 
@@ -59,9 +64,10 @@ def sweep(
 ) -> pd.DataFrame:
     """Train each combination on each seed, or reuse its stored run. A list is varied.
 
-    `model` is a name or your own class. The data is a `setting` such as "1K/5K/0", or a `task`:
-    "digits", "deep", "modular", or a file or DataFrame of `input` and `answer`, whose own names
-    `columns` may give. `options` are fields of `config.ModelConfig`, `DataConfig` and `Recipe`.
+    `model` is a name, your own class, or a dict that names several. The data is a `setting` such
+    as "1K/5K/0", or a `task`: "digits", "deep", "modular", what `generated` gives, or a file or
+    DataFrame of `input` and `answer`, for which `columns` may give its own names. `options` are
+    fields of `config.ModelConfig`, `DataConfig` and `Recipe`, or arguments of your constructor.
     """
     lab = Lab(preset, seeds, out, device, workers, scheduler)
     return table(lab, model, setting=setting, task=task, columns=columns, **options)
@@ -72,16 +78,75 @@ def table(
 ) -> pd.DataFrame:
     """`sweep` in a lab: a row for each combination and seed."""
     labels, cells = variants_of(model, setting=setting, task=task, **options)
-    pending = scheduling.pending(lab.configs(cells), lab.results)
+    groups = lab.candidates(cells)
+    shown = [label for label in labels for _ in lab.seeds]
+    asked = [(one, label) for label, group in zip(shown, groups, strict=True) for one in group]
+    found = _obtain(lab, asked)
+    runs = [choose_beta([found[one] for one in group], lab.preset.beta_tie) for group in groups]
+    rows = pd.DataFrame(label | outcome(run) for label, run in zip(shown, runs, strict=True))
+    rows.attrs["caption"] = lab.caption_for("{seeds}")
+    failed = [i for i, run in enumerate(runs) if lab.preset.learns and _did_not_learn(run)]
+    if failed:
+        name, accuracy = _name(runs[failed[0]].config, [shown[failed[0]]], labels), rows.accuracy
+        warnings.warn(
+            f"{len(failed)} of {len(runs)} runs did not learn, such as {name}, with test accuracy "
+            f"{accuracy[failed[0]]:.2f}; try more data, a higher max_steps or another rate",
+            stacklevel=3,
+        )
+    return rows
+
+
+def _obtain(lab: Lab, asked: Sequence[tuple[RunConfig, Label]]) -> dict[RunConfig, Run]:
+    """The run of each config, and never one of what a user's class was before an edit."""
+    wanted, labels = zip(*asked, strict=True)
+    configs, users = _reuse.settled(wanted, lab.results), defaultdict(list)
+    for config, label in zip(configs, labels, strict=True):
+        for stage in config.lineage():
+            users[stage].append(label)
+    pending = scheduling.pending(configs, lab.results)
     for config in {(config.model, config.data): config for config in pending}.values():
         _rehearse(config)
-    runs = zip(product(labels, lab.seeds), lab.runs(cells), strict=True)
-    return pd.DataFrame(label | _outcome(run) for (label, _), run in runs)
+    classes = {config: OWN[config.model.cls] for config in pending if config.model.cls}
+    checks = {store.key(config): _behaviour.at_start(config) for config in classes}
+    OWN.update(checks)
+    runs = lab.obtain(configs, {one: _name(one, users[one], labels) for one in pending})
+    for run in lab.obtain(list(classes)):
+        if run.record.get("check", {}).get("start") != checks[run.record["key"]]["start"]:
+            return _obtain(lab, asked)  # another process trained it, perhaps with another class
+        if run.config in configs and (what := _reuse.changed(run, classes[run.config])):
+            warnings.warn(
+                f"{run.folder.name} differs in its {what} once it is loaded, and cannot be reused; "
+                "keep what the class learns in parameters, buffers or plain attributes",
+                stacklevel=4,
+            )
+    return dict(zip(wanted, runs, strict=True))
+
+
+def _name(config: RunConfig, users: Sequence[Label], labels: Sequence[Label]) -> str:
+    """A run's usual name, with the values that set the variants which use it apart."""
+    usual = progress.label(config)
+    apart = {
+        name: value
+        for name, value in users[0].items()
+        if all(user[name] == value for user in users)
+        and any(label[name] != value for label in labels)
+        and not (name in ("model", "setting") and value in usual.split())
+    }
+    return f"{usual} {variants.label(apart)}".strip()
+
+
+def _did_not_learn(run: Run) -> bool:
+    """It does no better than one constant answer, or its cap came before it was accurate."""
+    if run.config.data.source:
+        answers = run.predictions.query("split == 'validation'").answer
+        if run.accuracy("validation") <= answers.value_counts(normalize=True).max() < 1:
+            return True
+    return run.record["stopped"] == "cap" and not analysis.has_learnt(run)
 
 
 def variants_of(
     model: Any, /, *, setting: Any = None, task: Any = None, columns: Any = None, **options: Any
-) -> tuple[list[dict[str, Any]], list[Cell]]:
+) -> tuple[list[Label], list[Cell]]:
     """The labels and the cell of each combination."""
     if setting is None and task is None:
         raise ValueError(
@@ -89,7 +154,12 @@ def variants_of(
         )
     if "seed" in options:
         raise ValueError("unknown option 'seed'; the nearest is 'seeds'")
-    choices = {"model": _distinct(list(map(_model, _values("model", model))))}
+    classes: dict[str, type] = {}
+    if isinstance(model, Mapping):
+        named = _values("model", list(model.items()))
+        choices = {"model": [(str(name), _model(each, classes)[1]) for name, each in named]}
+    else:
+        choices = {"model": _distinct([_model(each, classes) for each in _values("model", model)])}
     if setting is not None:
         counts = map(as_setting, _values("setting", setting))
         choices["setting"] = _distinct([(setting_name(each), each) for each in counts])
@@ -97,9 +167,10 @@ def variants_of(
         choices["task"] = _distinct([_task(each, columns) for each in _values("task", task)])
     elif columns:
         raise ValueError("columns needs a task that is a file or a DataFrame")
+    arguments = {name for cls in classes.values() for name in arguments_of(cls)}
     for name, given in options.items():
-        values = (variants.checked({name: value})[name] for value in _values(name, given))
-        choices[name] = _distinct([(value, value) for value in values])
+        values = [_checked(name, value, name in arguments) for value in _values(name, given)]
+        choices[name] = [(value, value) for value in {repr(x): x for x in values}.values()]
     labels, cells, told = [], [], set[str]()
     for combination in product(*choices.values()):
         shown, chosen = (
@@ -133,16 +204,42 @@ def _variant(
         if unused := [name for name in given if name.startswith((*text.FIXED, "setting"))]:
             raise ValueError(f"a task from a file or DataFrame has no use for {unused[0]}")
         run = text.trained_on(task, run)
-    if cls and not takes_config(OWN[cls]):
+    arguments = _arguments(OWN[cls], options) if cls else {}
+    options = {name: x for name, x in options.items() if name in variants.FIELDS}
+    if cls and not takes_config(OWN[cls], arguments):
         parts = {name: variants.FIELDS[name][0] for name in options if name != "halting"}
-        if lost := [name for name, part in parts.items() if part == "model"]:
+        if lost := [n for n, part in parts.items() if part == "model" and n not in arguments]:
             raise ValueError(f"{lost[0]} cannot reach {OWN[cls].__name__}, which takes no `config`")
-    return variants.varied(of_class(run, cls), options, told)
+        options = {
+            name: x for name, x in options.items() if name not in arguments or name == "steps"
+        }
+    run = of_class(run, cls, arguments=repr(arguments) if arguments else "")
+    return variants.varied(run, options, told)
 
 
-def of_class(run: RunConfig, cls: str) -> RunConfig:
-    parent = run.parent and of_class(run.parent, cls)
-    return replace(run, model=replace(run.model, cls=cls), parent=parent)
+def _arguments(cls: type, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that go to its constructor. Those of the data and the recipe never do."""
+    found = {}
+    for name in sorted(set(options) & set(arguments_of(cls))):
+        if (part := variants.FIELDS.get(name, ["model"])[0]) == "model":
+            found[name] = options[name]
+        else:
+            mistake = f"{name} sets the {part}; to reach {cls.__name__}, rename its argument"
+            warnings.warn(mistake, stacklevel=2)
+    return found
+
+
+def _checked(name: str, value: Any, is_argument: bool) -> Any:
+    """An argument is stored with the run, and so must be plain data."""
+    if not is_argument:
+        return variants.checked({name: value})[name]
+    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    with suppress(ValueError, SyntaxError):
+        return literal_eval(repr(value))
+    raise ValueError(
+        f"{name} must be numbers, text or lists of them, not {value!r}; for anything else, write a "
+        "subclass for each value"
+    )
 
 
 def _values(name: str, given: Any) -> list[Any]:
@@ -162,7 +259,7 @@ def _distinct(choices: Sequence[Choice]) -> list[Choice]:
     ]
 
 
-def _model(model: Any) -> Choice:
+def _model(model: Any, classes: dict[str, type]) -> Choice:
     """Its kind, and the label of a user's class. Any other module may halt, like Ponder."""
     if isinstance(model, str):
         check_choice("model", kind := model.strip().lower(), MODELS)
@@ -174,13 +271,18 @@ def _model(model: Any) -> Choice:
     kind = model.kind if issubclass(model, Transformer) else "ponder"
     if model in CLASSES.values():
         return kind, (kind, "")
-    return model.__name__, (kind, own.register(model))
+    labels = _reuse.labels_like(own.register(model))
+    label = next(each for each in labels if classes.setdefault(each, model) is model)
+    OWN.update(classes)
+    return model.__name__, (kind, label)
 
 
 def _task(task: Any, columns: Any) -> Choice:
     if isinstance(task, str) and task in tasks.TASKS and task not in ("sums", "text"):
         return task, task
     label = text.register(task, columns)
+    if isinstance(task, text.TextDataset):
+        return task.name, label
     return "DataFrame" if isinstance(task, pd.DataFrame) else Path(task).name, label
 
 
@@ -191,47 +293,3 @@ def _rehearse(config: RunConfig) -> None:
     longest = max(data.train, key=lambda example: len(str(example.answer)))
     Examples([longest, *data.train[:100]], config.model, torch.device("cpu"))
     loss_of(build_model(config.model))
-
-
-def _outcome(run: Run) -> dict[str, Any]:
-    steps = run.predictions.query("split == 'test'").steps.mean()
-    effort = run.record["steps"], run.record["seconds"], str(run.folder)
-    return dict(zip(RESULTS, (run.config.seed, run.accuracy("test"), steps, *effort), strict=True))
-
-
-def plot_sweep(table: pd.DataFrame, x: str | None = None) -> Figure:
-    """Accuracy and halting step against the option `x`, by default the last one that varies.
-
-    A dot is a seed, and a bar the 95% interval of their mean. Other options get a colour each.
-    """
-    options = list(takewhile(lambda column: column not in RESULTS, table))
-    table = table.assign(**{name: table[name].map(str) for name in options})
-    varying = [name for name in options if table[name].nunique() > 1]
-    check_choice("option", x := x or (varying or options[:1])[-1], options)
-    others = [name for name in varying if name != x] or ["model"] * (x != "model")
-    place = {value: i for i, value in enumerate(table[x].unique())}
-    series = table.groupby(others or (lambda _: ""), sort=False)
-    figure, axes = plots.panels(2, 9, 3.4, sharey=False)
-    labels = {"accuracy": "Test accuracy", "halting_step": "Mean halting step"}
-    for ax, (y, label) in zip(axes, labels.items(), strict=True):
-        for i, ((_, rows), colour) in enumerate(zip(series, cycle(plots.PALETTE))):
-            at = rows[x].map(place) + 0.5 * (i + 0.5) / len(series) - 0.25
-            means = pd.DataFrame(map(effects.interval, (v for _, v in rows[y].groupby(at))))
-            name = ", ".join(
-                rows[o].iloc[0] if o == "model" else f"{o}={rows[o].iloc[0]}" for o in others
-            )
-            colour = plots.COLOURS.get(name, colour) if set(table.model) <= set(MODELS) else colour
-            spread = means.high - means["mean"]
-            ax.errorbar(
-                sorted(set(at)), means["mean"], spread, fmt="o", c=colour, capsize=3, label=name
-            )
-            ax.scatter(at + 0.04, rows[y], s=8, c="black", zorder=3)
-        ax.set(xlabel=x, ylabel=label, xlim=(-0.6, len(place) - 0.4))
-        ax.set_xticks(list(place.values()), list(place), parse_math=False)
-    if others:
-        figure.legend(
-            *axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False
-        )
-    fixed = {name: table[name].iloc[0] for name in options if name not in (x, *varying, *others)}
-    figure.suptitle(variants.label(fixed), fontsize=10, parse_math=False)
-    return figure

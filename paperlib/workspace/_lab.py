@@ -146,11 +146,14 @@ class Lab:
             choose_beta([found[one] for one in group], self.preset.beta_tie) for group in groups
         ]
 
-    def obtain(self, configs: Sequence[RunConfig]) -> list[Run]:
-        """The runs of any configs. The `published` preset never trains."""
+    def obtain(
+        self, configs: Sequence[RunConfig], names: Mapping[RunConfig, str] | None = None
+    ) -> list[Run]:
+        """The runs of any configs, shown by `names` as they train. `published` never trains."""
         if not self.trains and (missing := scheduling.pending(configs, self.results)):
             raise ValueError(f"{store.name(missing[-1])} is not published; use the laptop preset")
-        return scheduling.obtain(configs, self.results, self.device, self.workers, self.scheduler)
+        where = self.results, self.device, self.workers, self.scheduler
+        return scheduling.obtain(configs, *where, names=names)
 
     def save(
         self,
@@ -166,7 +169,7 @@ class Lab:
         The PNG's metadata has the table's SHA-256, which shows whether the two belong together.
         """
         name = _stem(name, texts)
-        captioned(figure, caption or self.caption)
+        captioned(figure, caption or figure.get_supxlabel() or self.caption)
         if self.out:
             self._save_images(self.out / "figures", name, figure, table)
         self.save_table(name, table, **texts)

@@ -4,36 +4,44 @@ from __future__ import annotations
 
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from paperlib._plumbing import console, devices
+from paperlib import tasks
+from paperlib._plumbing import chance, console, devices
 from paperlib._plumbing.files import reading, replacing
 from paperlib.batches import Examples
-from paperlib.config import LAPTOP, ModelConfig, Recipe, check
+from paperlib.config import LAPTOP, TEXT_MARKS, DataConfig, ModelConfig, Recipe, check
 from paperlib.data import Dataset
 from paperlib.models import config_of
+from paperlib.problems import Text
+from paperlib.tasks import text
 from paperlib.training import History, _Trainer, losses
+from paperlib.workspace._curves import LiveCurves, points
 
 CHECKPOINT_SECONDS = 30
 SAVING_SECONDS = 0.5  # a slower save lengthens that interval in proportion: under 2% of the time
+_CONFIGS = ("config", "built_from")  # where `config_of` looks
 
 
 def train(
     model: nn.Module,
-    data: Dataset,
+    data: Dataset | pd.DataFrame | str | Path,
     recipe: Recipe = replace(LAPTOP.fine_tuning, beta=LAPTOP.betas[0]),  # noqa: B008
     *,
     seed: int = 0,
     device: str | torch.device = "auto",
     checkpoint: str | Path | None = None,
     progress: bool | Callable[[History], None] = True,
+    columns: Mapping[str, Any] | None = None,
 ) -> History:
     """Train `model` in place on `data.train`, stopping by `data.validation`.
 
@@ -41,8 +49,12 @@ def train(
     returns a pair: such logits for each step, (batch, N, ...), and those of λ_n, (batch, N).
     If the recipe has `loops`, the model gets each batch's number of steps as a third argument.
     A method `training_loss`, with the arguments of `losses`, replaces that function.
+    `data` may be a user's task, as for `sweep`; the model then learns to read its characters.
     With a `checkpoint` file, an interrupted call goes on from it when it is made again.
     """
+    is_text = isinstance(data, text.TextDataset | pd.DataFrame | str | Path)
+    if is_text:
+        data = tasks.build(DataConfig(task="text", source=text.register(data, columns)), seed)
     if not isinstance(data, Dataset):
         raise ValueError("data must be a Dataset; Dataset.split(problems) makes one from a list")
     if not data.train or not data.validation:
@@ -53,6 +65,9 @@ def train(
         )
     check("seed", seed, 0, 2**40)
     target = devices.resolve(device)
+    if is_text:
+        _teach_characters(model, [*data.train, *data.validation, *data.test])
+        recipe = replace(recipe, easy_steps=0)
     if progress is True:
         print(f"Training on {devices.describe(target)}", file=console.stream())
     examples = Examples(data.train, config_of(model), target)
@@ -61,7 +76,7 @@ def train(
     if checkpoint:
         trainer.keep_in(Path(checkpoint), data)
     with (
-        torch.random.fork_rng(devices=[target] if target.type == "cuda" else []),
+        chance.seeded(seed, target),
         tqdm(
             initial=trainer.history.steps,
             unit="update",
@@ -75,12 +90,37 @@ def train(
             bar.total = history.end or recipe.max_steps
             bar.set_postfix(accuracy=f"{history.accuracy:.3f}", refresh=False)
             bar.update(history.steps - bar.n)
+            if progress:
+                curves.add(type(model).__name__, points(history.curve))
 
+        curves = LiveCurves()
         trainer.fit(examples, validation, progress if callable(progress) else show)
+        curves.draw()
     model.eval()
     if hasattr(model, "trained_on"):
         setattr(model, "trained_on", None)  # noqa: B010
     return trainer.history
+
+
+def _teach_characters(model: nn.Module, examples: Sequence[Text]) -> None:
+    """Give `model` a config for `examples`. Its size is fixed, so new characters take the places
+    of those that the task does not use."""
+    needed = text._fitted(config := config_of(model), examples)
+    holders = [(m, n) for m in model.modules() for n in _CONFIGS if getattr(m, n, None) is config]
+    if holders:
+        marks, known = len(TEXT_MARKS), config.vocabulary
+        new = [c for c in needed.vocabulary[marks:] if c not in known[marks:]]
+        spare = [c for c in reversed(known[marks:]) if c not in needed.vocabulary]
+        if len(new) > (0 if known.startswith(TEXT_MARKS) else len(spare)):
+            raise ValueError(
+                f"the model has no place for the character {new[-1]!r}; build it from a config "
+                f"with vocabulary={needed.vocabulary!r}"
+            )
+        swapped = known[marks:].translate(dict(zip(map(ord, spare), new, strict=False)))
+        length = max(config.answer_length, needed.answer_length)
+        needed = replace(config, vocabulary=TEXT_MARKS + swapped, answer_length=length)
+    for module, name in holders or [(model, _CONFIGS[hasattr(model, "config")])]:
+        setattr(module, name, needed)
 
 
 def loss_of(model: nn.Module) -> Callable[..., Tensor]:

@@ -1,4 +1,8 @@
-"""A user's own model class: a label that changes when its code does, and its trip to a worker."""
+"""A user's own model class: a label that changes when its code does, and its trip to a worker.
+
+Stored keys hold these labels, so `_Reader` must go on reading as it does. What it misses is for
+`_behaviour` to catch.
+"""
 
 from __future__ import annotations
 
@@ -21,30 +25,33 @@ import numpy as np
 from torch import Tensor, nn
 
 from paperlib.config import OWN, RunConfig
+from paperlib.workspace import store
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 def register(cls: type[nn.Module]) -> str:
     """The label of `cls` in `OWN`: its name, and a digest of all the user's code behind it."""
-    digest = hashlib.sha256(repr(_Reader(cls).describe(cls)).encode()).hexdigest()
-    OWN[label := f"{cls.__name__}-{digest[:12]}"] = cls
+    OWN[label := f"{cls.__name__}-{_Reader(cls).digest}"] = cls
     return label
 
 
 def packed(config: RunConfig) -> bytes | None:
-    """The entries of `OWN` that `config` names. Code goes by value, so a worker needs no file."""
+    """The entries of `OWN` that `config` needs. Code goes by value, so a worker needs no file."""
     if not (labels := [label for label in (config.model.cls, config.data.source) if label]):
         return None
     if missing := [label for label in labels if label not in OWN]:
         raise ValueError(f"this run needs {missing[0]}; give that class or task to paperlib.sweep")
-    reader = _Reader(cls := OWN.get(config.model.cls, object))
-    reader.describe(cls)
-    modules = [sys.modules[name] for name in reader.modules if name in sys.modules]
+    parts = {label: OWN[label] for label in (*labels, store.key(config)) if label in OWN}
+    return _pickled(parts, OWN.get(config.model.cls, object))
+
+
+def _pickled(content: Any, cls: type) -> bytes:
+    modules = [sys.modules[name] for name in _Reader(cls).modules if name in sys.modules]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps({label: OWN[label] for label in labels})
+        return cloudpickle.dumps(content)
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
@@ -57,6 +64,7 @@ class _Reader:
         self.package = cls.__module__.partition(".")[0]
         self.modules: set[str] = set()
         self.seen: dict[int, Any] = {}
+        self.digest = hashlib.sha256(repr(self.describe(cls)).encode()).hexdigest()[:12]
 
     def is_users(self, module: str) -> bool:
         package = module.partition(".")[0]

@@ -15,18 +15,21 @@ from paperlib._plumbing import console, files
 from paperlib.config import RunConfig
 from paperlib.training import History
 from paperlib.workspace import store
+from paperlib.workspace._curves import LiveCurves, points
 from paperlib.workspace.estimates import typical_steps, work
 
 PROGRESS = "progress.json"
 LOG_SECONDS = 60
 SETTLING_SECONDS = 20  # of training, before the time left is estimated
 
+_Names = Mapping[RunConfig, str] | None  # in place of their `label`
+
 
 def post(scratch: Path, history: History) -> None:
     """Called by a worker, so that the process that started it can tell how it stands."""
     state = {"step": history.steps, "end": history.end, "accuracy": history.accuracy}
     with suppress(PermissionError):  # Windows cannot replace a file while it is being read
-        files.write(scratch / PROGRESS, json.dumps(state))
+        files.write(scratch / PROGRESS, json.dumps(state | {"curve": points(history.curve)}))
 
 
 def label(config: RunConfig) -> str:
@@ -40,7 +43,9 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
-    def __init__(self, configs: list[RunConfig]) -> None:
+    def __init__(self, configs: list[RunConfig], names: _Names = None) -> None:
+        self.names = {config: label(config) for config in configs} | dict(names or {})
+        self.curves = LiveCurves()
         self.left = {config: work(config) for config in configs}
         self.count, self.total = len(configs), sum(self.left.values())
         self.logged = time.monotonic()
@@ -56,13 +61,15 @@ class Progress:
 
     def finished(self, config: RunConfig, outcome: store.Run | str) -> None:
         del self.left[config]
+        name = self.names[config]
         if isinstance(outcome, store.Run):
+            self.curves.add(name, points(outcome.curve))
             outcome = (
                 f"validation accuracy {outcome.accuracy('validation'):.3f} after "
                 f"{outcome.record['steps']:,} updates, {duration(outcome.record['seconds'])}"
             )
         done = self.count - len(self.left)
-        self.bar.write(f"[{done}/{self.count}] {label(config)}: {outcome}", file=console.stream())
+        self.bar.write(f"[{done}/{self.count}] {name}: {outcome}", file=console.stream())
 
     def update(self, running: Mapping[RunConfig, Path]) -> None:
         now = []
@@ -73,7 +80,8 @@ class Progress:
                     state["end"] or max(typical_steps(config), 1.3 * state["step"])
                 )
                 self.left[config] = work(config) * (1 - share)
-                now.append(f"{label(config)} at accuracy {state['accuracy']:.2f}")
+                now.append(f"{self.names[config]} at accuracy {state['accuracy']:.2f}")
+                self.curves.add(self.names[config], state.get("curve", []))
         share, clock = 1 - sum(self.left.values()) / self.total, time.monotonic()
         text = f"{self.count - len(self.left)}/{self.count} runs"
         if not self.first and now:  # starting workers and resuming say nothing about the pace
@@ -93,3 +101,4 @@ class Progress:
     def close(self) -> None:
         self.update({})
         self.bar.close()
+        self.curves.draw()

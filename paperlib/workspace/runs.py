@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 import platform
 import subprocess
 import threading
@@ -13,14 +12,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import safetensors.torch
 import torch
 
 from paperlib import __version__, evaluation, tasks
-from paperlib._plumbing import devices
+from paperlib._plumbing import chance, devices
 from paperlib.architectures._building import build_model
 from paperlib.config import OWN, RunConfig
-from paperlib.workspace import locations, store
+from paperlib.workspace import _behaviour, _copies, _weights, locations, store
 from paperlib.workspace._train import train
 from paperlib.workspace.progress import post
 
@@ -39,22 +37,24 @@ def execute(
     """Train and score one run, on one thread. It touches no disk unless given a `scratch` folder,
     where it keeps a checkpoint to resume from and posts its progress. `own_parts` is what
     `own.packed` gives."""
-    with _one_at_a_time:
+    with _one_at_a_time, chance.seeded(config.seed):
         prepare_process()
-        OWN.update(pickle.loads(own_parts) if own_parts else {})
+        OWN.update(_copies.unpickled(own_parts) if own_parts else {})
         commit = _commit()
         target = devices.resolve(device)
         dataset = tasks.build(config.data, config.seed)
+        checkpoint = scratch / CHECKPOINT if scratch else None
+        check = _behaviour.confirmed(config, checkpoint) if config.model.cls else None
         model = build_model(config.model, config.seed)
         if parent_weights:
-            model.load_state_dict(safetensors.torch.load(parent_weights))
+            model.load_state_dict(_weights.read(parent_weights)[0])
         history = train(
             model,
             dataset,
             config.recipe,
             seed=config.seed,
             device=target,
-            checkpoint=scratch / CHECKPOINT if scratch else None,
+            checkpoint=checkpoint,
             progress=partial(post, scratch) if scratch else False,
         )
         splits = tasks._scored(config.data, config.seed)
@@ -79,6 +79,8 @@ def execute(
         "curve": {"columns": history.columns, "rows": history.rows},
     }
     predictions = pd.concat(tables, names=["split"]).reset_index("split")
+    if check:
+        record["check"] = check | _behaviour.at_end(model, check["batch"], config.recipe)
     return store.pack(record, predictions, model)
 
 

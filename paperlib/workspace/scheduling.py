@@ -26,7 +26,7 @@ from paperlib._plumbing import console, devices, files
 from paperlib.config import RunConfig
 from paperlib.workspace import executors, own, runs, store
 from paperlib.workspace.estimates import work
-from paperlib.workspace.progress import Progress, label
+from paperlib.workspace.progress import Progress, _Names
 
 _LOST = "the Dask scheduler was lost. Finished runs are stored; run again to resume"
 
@@ -56,6 +56,7 @@ def obtain(
     workers: int | None = None,
     scheduler: str | None = None,
     deadline: float = math.inf,
+    names: _Names = None,
 ) -> list[store.Run]:
     """The finished run of each config, from `results` or trained and stored there.
 
@@ -73,7 +74,7 @@ def obtain(
         print(f"Training on {where}", file=console.stream(), flush=True)
         # The workers end before their locks are released.
         with console.resumable(), queue.locks, pool as executor:
-            queue.drain(executor, deadline)
+            queue.drain(executor, deadline, names)
     return [store.Run.open(results / store.name(config), config) for config in configs]
 
 
@@ -92,8 +93,8 @@ class _Queue:
     def scratch(self, config: RunConfig) -> Path:
         return self.results / ".partial" / store.name(config)
 
-    def drain(self, executor: Executor, deadline: float) -> None:
-        self.progress = Progress(self.waiting)
+    def drain(self, executor: Executor, deadline: float, names: _Names) -> None:
+        self.progress = Progress(self.waiting, names)
         try:
             while self.waiting or self.running:
                 if time.monotonic() >= deadline:
@@ -115,7 +116,8 @@ class _Queue:
             self.progress.close()
         if self.failed:
             config, cause = next(iter(self.failed.items()))
-            raise RunsFailed(f"{len(self.failed)} run(s) failed, first {label(config)}: {cause}")
+            first = self.progress.names[config]
+            raise RunsFailed(f"{len(self.failed)} run(s) failed, first {first}: {cause}")
 
     def watch_cluster(self, executor: Any) -> None:
         try:

@@ -15,8 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import safetensors.torch
-from torch import nn
+from torch import Tensor, nn
 
 from paperlib import tasks
 from paperlib._plumbing.files import reading
@@ -32,7 +31,8 @@ from paperlib.config import (
 )
 from paperlib.models import Transformer
 from paperlib.problems import Example
-from paperlib.workspace import locations
+from paperlib.workspace import _weights, locations
+from paperlib.workspace._weights import weights_of
 
 FORMAT = 2  # the newest that can be read. Training writes 1, and `_without_problems` 2.
 REVISION = 1  # of the computation; raise it when the same config would train other weights
@@ -101,24 +101,21 @@ def _as_stored(cls: type, stored: dict[str, Any]) -> Any:
     return part
 
 
-def weights_of(model: nn.Module, metadata: dict[str, str] | None = None) -> bytes:
-    """In safetensors, which wants each tensor in memory of its own."""
-    tensors = {name: x.cpu().contiguous().clone() for name, x in model.state_dict().items()}
-    return safetensors.torch.save(tensors, metadata)
-
-
-def rebuilt(config: ModelConfig, weights: bytes, cls: type[nn.Module] | None = None) -> Any:
+def rebuilt(
+    config: ModelConfig, weights: bytes, cls: type[nn.Module] | None = None, seed: int = 0
+) -> Any:
     """A model with stored weights, on the CPU and in evaluation mode. No stored code is run."""
     if cls is None and config.cls and config.cls not in OWN:
         name = config.cls.partition("-")[0]
         raise ValueError(f"these are the weights of your own class; load them with cls={name}")
-    model, tensors = build_model(config, cls=cls), safetensors.torch.load(weights)
-    types = {x.dtype for x in tensors.values() if x.is_floating_point()}
+    model, (tensors, attributes) = build_model(config, seed, cls), _weights.read(weights)
+    types = {x.dtype for x in tensors.values() if isinstance(x, Tensor) and x.is_floating_point()}
     try:
         (model.to(types.pop()) if len(types) == 1 else model).load_state_dict(tensors)
     except RuntimeError as error:
         cause = str(error).splitlines()[1].strip()
         raise ValueError(f"the weights do not fit {type(model).__name__}: {cause}") from None
+    _weights.set_attributes(model, attributes)
     return model.eval()
 
 
@@ -261,7 +258,7 @@ class Run:
             raise ValueError(
                 f"{self.folder} has no {WEIGHTS}; `paperlib run` trains a copy that has"
             )
-        model = rebuilt(self.config.model, self.read(WEIGHTS), cls)
+        model = rebuilt(self.config.model, self.read(WEIGHTS), cls, self.config.seed)
         model.trained_on = self.config.data
         return model
 

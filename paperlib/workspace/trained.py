@@ -6,6 +6,7 @@ import json
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,8 @@ from paperlib.tasks.deep import ANY_SIZE
 from paperlib.tasks.mixed import GENERAL_DATA
 from paperlib.tasks.modular import MODULUS
 from paperlib.tasks.text import MAX_CHARACTERS
-from paperlib.workspace import locations
+from paperlib.workspace import _behaviour, locations
+from paperlib.workspace._weights import set_attributes, weights_of
 from paperlib.workspace.store import (
     FORMAT,
     RECORD,
@@ -34,7 +36,6 @@ from paperlib.workspace.store import (
     Run,
     model_name,
     rebuilt,
-    weights_of,
     with_tuples,
 )
 
@@ -52,51 +53,75 @@ def save(model: nn.Module, folder: str | Path) -> Path:
         raise ValueError(f"{target} holds a stored run, which saving would damage; choose another")
     if _shipped_name(folder):
         raise ValueError(f'load("{folder}") would give the shipped model; save to "./{folder}"')
+    if (path := target / WEIGHTS).exists():
+        try:
+            _saved_record(path)
+        except files.BadFile as error:
+            raise ValueError(
+                f"saving would overwrite a file; choose another folder ({error})"
+            ) from None
     config, cls = config_of(model), declared(model)
     if cls not in (*CLASSES.values(), OWN.get(config.cls)):
         config = replace(config, cls=cls.__name__)
     trained_on = getattr(model, "trained_on", None)
     record = {"format": FORMAT, "model": asdict(config), "data": trained_on and asdict(trained_on)}
-    if config.cls:  # what its constructor was given is not known, but what it kept is
-        record["attributes"] = {name: _plain(module) for name, module in model.named_modules()}
-    files.write(target / WEIGHTS, weights_of(model, {"paperlib": json.dumps(record)}))
+    if config.cls:
+        record["check"] = _behaviour.at_end(model, _behaviour.made_up(config))
+    files.write(path, weights_of(model, {"paperlib": json.dumps(record)}))
     return target
 
 
-def _plain(module: nn.Module) -> dict[str, Any]:
-    public = {k: v for k, v in vars(module).items() if k[0] != "_" and k != "training"}
-    return {k: v for k, v in public.items() if isinstance(v, int | float | str)}
-
-
-def load(model: str | Path, cls: type[nn.Module] | None = None) -> Transformer:
-    """A shipped model by name, or the model in a folder from `save` or of a run.
-
-    `cls` is your own class, if the model is of one. No code is stored, so none is run.
-    """
-    if wanted := _shipped_name(model):
-        return shipped(wanted).model(cls)
-    if not isinstance(model, str | Path) or not Path(model).expanduser().is_dir():
-        names = ", ".join(SHIPPED_MODELS)
-        raise ValueError(
-            f"unknown model {str(model)!r}; choose from {names}, or give a run's folder"
-        )
-    folder = Path(model).expanduser()
-    if (folder / RECORD).exists() or not (folder / WEIGHTS).exists():
-        return Run.open(folder).model(cls)
-    with files.reading(path := folder / WEIGHTS), safe_open(path, "pt") as file:
+def _saved_record(path: Path) -> dict[str, Any]:
+    with files.reading(path), safe_open(path, "pt") as file:
         if "paperlib" not in (file.metadata() or {}):
             raise ValueError(f"it has no {RECORD} beside it, and paperlib.save did not write it")
         record = json.loads(file.metadata()["paperlib"])
         if record["format"] > FORMAT:
             raise ValueError(f"it has format version {record['format']}; upgrade paperlib")
-        config = ModelConfig(**record["model"])
-    loaded = rebuilt(config, path.read_bytes(), cls)
+        return record | {"model": ModelConfig(**record["model"])}
+
+
+def _saved(path: Path, record: dict[str, Any], cls: Any) -> Transformer:
+    loaded = rebuilt(config := record["model"], path.read_bytes(), cls)
     if isinstance(loaded, Transformer):  # its constructor may have changed the config
         loaded.config = replace(config, kind=loaded.config.kind)
-    for name, module in loaded.named_modules():
-        stored = record.get("attributes", {}).get(name, {})
-        vars(module).update({k: stored[k] for k in _plain(module) if k in stored})
+    set_attributes(loaded, record.get("attributes", {}))  # where format 1 has them
     loaded.trained_on = record["data"] and DataConfig(**with_tuples(record["data"]))
+    return loaded
+
+
+def load(model: str | Path, cls: type[nn.Module] | None = None) -> Transformer:
+    """A shipped model by name, or the model in a folder from `save` or of a run.
+
+    `cls` is your own class, if the model is of one. No code is stored, so none is run. There is a
+    warning if the class does not give what the stored model gave.
+    """
+    if wanted := _shipped_name(model):
+        folder = shipped(wanted).folder
+    elif not isinstance(model, str | Path) or not (folder := Path(model).expanduser()).is_dir():
+        names = ", ".join(SHIPPED_MODELS)
+        raise ValueError(
+            f"unknown model {str(model)!r}; choose from {names}, or give a run's folder"
+        )
+    run, check = None, None
+    if (folder / RECORD).exists() or not (folder / WEIGHTS).exists():
+        build, config = (run := Run.open(folder)).model, run.config.model
+    else:
+        record = _saved_record(folder / WEIGHTS)
+        build, config = partial(_saved, folder / WEIGHTS, record), record["model"]
+        check = record.get("check")
+    loaded = build(cls)
+    if cls and not config.cls:  # one of our models, in another class
+        check = _behaviour.at_end(build(None), _behaviour.made_up(config))
+    if check:
+        what = _behaviour.changed_end(check, partial(build, cls), None)
+    elif run and config.cls:
+        what = _behaviour.changed_model(run, cls)
+    else:  # an earlier release saved only the name
+        what = "name" if config.cls.partition("-")[0] not in ("", type(loaded).__name__) else None
+    if what:
+        found = f"{type(loaded).__name__} differs in its {what} from the model stored in {folder}"
+        warnings.warn(f"{found}; it has those weights, but is another model", stacklevel=2)
     return loaded
 
 

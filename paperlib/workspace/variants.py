@@ -20,7 +20,7 @@ Options = Mapping[str, Any]
 
 PRETRAINING = "pretraining_"  # before a recipe's field, it means that of the runs that come first
 _PARTS = {"model": ModelConfig, "data": DataConfig, "recipe": Recipe}
-_CHOSEN_OTHERWISE = ("kind", "cls", "setting", "task", "source")
+_CHOSEN_OTHERWISE = ("kind", "cls", "arguments", "setting", "task", "source")
 FIELDS = {
     field.name: (part, str(field.type))
     for part, config in _PARTS.items()
