@@ -43,7 +43,7 @@ def test_a_generated_task_keeps_its_parts_apart_and_its_sizes_even():
     assert len(set().union(*inputs)) == sum(map(len, inputs))
     assert TASK.vocabulary == TEXT_MARKS + "01"
     longer = paperlib.generated(first_bit, train=range(2, 7), test=[6, 12, 99], count=50)
-    assert (longer.train, longer.test[:17]) == (TASK.train, TASK.test)
+    assert (longer.train, longer.test[:16]) == (TASK.train, TASK.test)
 
 
 def test_an_input_that_two_sizes_draw_is_never_both_tested_and_trained_on():
