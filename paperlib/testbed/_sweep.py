@@ -53,13 +53,13 @@ def sweep(
     *,
     setting: Any = None,
     task: Any = None,
-    columns: Mapping[str, Any] | None = None,
     seeds: int | str | Iterable[int] = 0,
     preset: str = "laptop",
     out: str | Path | None = None,
     device: str = "auto",
     workers: int | None = None,
     scheduler: str | None = None,
+    columns: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """Train each combination on each seed, or reuse its stored run. A list is varied.
