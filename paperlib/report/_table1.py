@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from paperlib.config import MODELS, PRESETS, PUBLISHED_SEEDS, STUDY_SEEDS
+from paperlib.config import MODELS, PUBLISHED_SEEDS, STUDY_SEEDS
 from paperlib.report import analysis
 from paperlib.report.analysis import PAPER_TABLE1
 from paperlib.workspace import store, variants
@@ -15,13 +15,10 @@ from paperlib.workspace._lab import Lab, choose_beta
 from paperlib.workspace.store import Run
 
 SEEDS = {"plain": STUDY_SEEDS, "faithful": STUDY_SEEDS, "laptop": PUBLISHED_SEEDS}
-SEEDS = {name: seeds for name, seeds in SEEDS.items() if name in PRESETS}
 
 
 def published(preset: str) -> list[Run]:
     """Whichever of its runs are committed."""
-    if preset not in SEEDS:
-        return []
     lab, results = Lab(preset, SEEDS[preset]), Lab().results
     found = ([store.find(one, results) for one in group] for group in lab.candidates("table1"))
     groups = (list(filter(None, group)) for group in found)

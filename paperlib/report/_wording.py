@@ -17,7 +17,7 @@ from paperlib.report._outcome import (
     Outcome,
     all_of,
 )
-from paperlib.report.analysis import DASH, listed
+from paperlib.report.analysis import listed
 
 # Each claim in our words, and what the paper offers for it.
 CLAIMS = {
@@ -191,7 +191,7 @@ def _caution(whole: Outcome) -> str | None:
 def brief(whole: Outcome) -> str:
     """Yes, no or the cases in which a claim holds, and one number."""
     if whole.result == NOT_RUN:
-        return DASH
+        return WORDS[NOT_RUN]
     if cautious := _caution(whole):
         return cautious
     cases = {result: [x.case for x in whole.parts if x.result == result] for result in WORDS}

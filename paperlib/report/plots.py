@@ -121,7 +121,7 @@ def intervals(tables: dict[str, tuple[pd.DataFrame, float]]) -> Figure:
         ax.axvspan(-margin, margin, color=GREY, alpha=0.15, linewidth=0)
         ax.axvline(0, color=GREY, linewidth=0.8)
         ax.errorbar(table["mean"], table.effect, xerr=table.high - table["mean"], fmt="o", c="k")
-        ax.set(xlabel=f"{label}, with 95% interval", ylim=(len(table) - 0.5, -0.5))
+        ax.set(xlabel=f"{label}, with 95% interval", ylim=(max(len(table), 1) - 0.5, -0.5))
     return figure
 
 
