@@ -206,7 +206,8 @@ def faithful(failing=lambda setting, model, depth: setting == "1K/5K/0"):
 def test_under_faithful_c2_is_judged_for_each_model(test, each, whole):
     found = verdicts.c2(test, "faithful")
     assert ([part.result for part in found.parts], found.result) == (each, whole)
-    assert ("Yes, for" in wording.brief(found)) == (whole == PARTLY)
+    assert ("Yes, for" in (brief := wording.brief(found))) == (whole == PARTLY)
+    assert ("0.92 with 15K and 0.40 with 5K" in brief) == (HOLDS in each)
     assert (f"Loop: {each[1]}." in wording.evidence(found)) == (whole != NOT_RUN)
 
 

@@ -182,7 +182,7 @@ def bars(
         ticks = [fill(str(value), 14, break_long_words=False) for value in place]
         longest = max(len(line) for tick in ticks for line in tick.split("\n"))
         crowded = longest * len(place) * len(cells) > 112
-        slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
         ax.set_xticks(range(len(place)), ticks, fontsize=8, parse_math=False, **slant)
         ax.set(xlim=(-0.6, len(place) - 0.4))
     legend(figure, handles)

@@ -199,8 +199,9 @@ def brief(whole: Outcome) -> str:
     if whole.claim == "C1":
         number = f"gaps up to {abs(whole.estimate):.3f} in accuracy"
     elif whole.claim == "C2":
-        many = whole.facts["many"].stack().mean()
-        number = f"accuracy {many:.2f} with 15K and {whole.estimate:.2f} with 5K"
+        shown = [part for part in whole.parts if part.result == HOLDS] or [whole]
+        many, few = (pd.concat(x.facts[n] for x in shown).stack().mean() for n in ("many", "few"))
+        number = f"accuracy {many:.2f} with 15K and {few:.2f} with 5K"
     elif whole.claim == "C3":
         number = f"accuracy {whole.estimate:.2f}"
     elif len(whole.parts) > 1 and (whole.result != PARTLY or len(cases[HOLDS]) > 1):
