@@ -23,7 +23,8 @@ def test_the_released_functions_give_the_published_verdicts():
 def test_the_stored_verdicts_warn_that_their_rules_are_retired():
     with pytest.warns(FutureWarning, match="a retired rule") as caught:
         assert verdicts.stored(Lab(seeds="3-4")) == {}
-    assert caught[0].filename == __file__
+        assert verdicts.c6(Lab(seeds="0-2"))[0] == INCONCLUSIVE
+    assert [warning.filename for warning in caught] == [__file__] * 2
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """Variants and tests that better ones replace. Programs may still ask for them."""
+# mypy: disable-error-code="attr-defined, import-not-found"
 
 from __future__ import annotations
 
+import sys
 import warnings
 from dataclasses import replace
 from math import ceil
@@ -33,6 +35,8 @@ from paperlib.workspace._lab import Lab
 
 
 def _warn() -> None:
+    if sys._getframe(2).f_globals is globals():  # the function that the user called has warned
+        return
     message = "this is the verdict of a retired rule; notebook 06_claims has today's"
     warnings.warn(message, FutureWarning, stacklevel=3)
 
@@ -112,6 +116,7 @@ def h1_parts(probes: pd.DataFrame, swaps: pd.DataFrame) -> pd.DataFrame:
 
 def h1_verdicts(parts: pd.DataFrame) -> pd.Series:
     """For each model, what its two tests agree on."""
+    _warn()
     by_model = parts.groupby("model").verdict
     return by_model.first().where(by_model.nunique() == 1, INCONCLUSIVE)
 
@@ -135,6 +140,7 @@ def h1(parts: pd.DataFrame) -> Judged:
 
 def parts(deeper: pd.DataFrame, larger: pd.DataFrame) -> pd.DataFrame:
     """A row for each thing that H2 needs: part, verdict, evidence."""
+    _warn()
     judged = {}
     for table in (deeper, larger):
         both = table.query("kind == 'ponder' and operator in ('+', '*')")
@@ -152,6 +158,7 @@ def parts(deeper: pd.DataFrame, larger: pd.DataFrame) -> pd.DataFrame:
 
 def h2_steps(slope: Interval, groups: pd.DataFrame) -> Judged:
     """Whether Ponder takes more steps on the harder of `groups`."""
+    _warn()
     verdict, why = halting_verdict(slope, groups, claim_is_rise=True)
     return verdict, f"{slope}.{why}"
 
@@ -201,17 +208,20 @@ def c6(link: Interval, short: Interval, groups: pd.DataFrame) -> Judged:
 
 
 def judge_c6(lab: Lab) -> Judged:
+    _warn()
     table = matched.STUDY.table(lab)
     short = table[table.depth + table.dummies <= MAX_EQUATIONS]
     return c6(matched.link(table), matched.link(short), matched.link_groups(table))
 
 
 def judge_h1(lab: Lab) -> Judged:
+    _warn()
     probes, swaps = probe.STUDY.table(lab), swap.STUDY.table(lab)
     return h1(h1_parts(probe.best_step(probes), swap.when_ready(swaps)))
 
 
 def judge_h2(lab: Lab) -> Judged:
+    _warn()
     return h2(parts(harder.DEEPER.table(lab), harder.LARGER.table(lab)))
 
 
