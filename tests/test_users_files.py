@@ -3,6 +3,7 @@
 import csv
 import json
 
+import matplotlib.text
 import pandas as pd
 import pytest
 
@@ -243,3 +244,10 @@ def test_a_list_within_a_list_of_values_is_one_value(typed):
         "loops": [(2, 3), (4, 5)],
         "rate": [1, 2],
     }
+
+
+def test_labels_are_drawn_in_the_users_own_font():
+    table = pd.DataFrame({"model": ["深さ"], "seed": 0, "accuracy": 1.0, "halting_step": 2.0})
+    with matplotlib.rc_context({"font.family": ["DejaVu Serif", "STIXGeneral"]}):
+        texts = paperlib.plot_sweep(table).findobj(matplotlib.text.Text)
+    assert {tuple(text.get_family()) for text in texts} == {("DejaVu Serif", "STIXGeneral")}

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache
 from itertools import chain
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -78,18 +79,18 @@ class _Problems(rows.Reader):
             from paperlib.models import config_of
             from paperlib.workspace.trained import examples_for, load
 
-            if (vocabulary := config_of(model := load(model_name)).vocabulary).startswith(
-                TEXT_MARKS
-            ):
+            vocabulary = config_of(model := load(model_name)).vocabulary
+            if vocabulary.startswith(TEXT_MARKS):
                 self.characters, self.is_strict = set(vocabulary), True
                 self.example = lambda text: examples_for(model, text)[0]
 
     def of_stream(self, name: str, stream: io.TextIOWrapper[Any]) -> Iterator[rows.Line]:
-        arrived = None if stream.seekable() else stream.buffer.peek().count(b"\n")
+        arrived = inf if stream.seekable() else stream.buffer.peek().count(b"\n")
         for place, row in self.of_file(name, _lines(stream), arrived):
             first, text = next(iter(row.values()), ""), row.get("input", "")
-            is_id = text[:1] != "#" and ("=" in text or _parses(text))  # as in `#1,"a=1, a=?"`
-            if row and (self.characters or first[:1] != "#" or is_id):
+            if first[:1] == "#" and not self.characters:  # a comment, or an id such as #1
+                row = row if text[:1] != "#" and ("=" in text or _parses(text)) else {}
+            if row:
                 yield place, text if self.characters else re.sub(r"\s#.*", "", text)
 
     def refuse(self, message: str) -> None:

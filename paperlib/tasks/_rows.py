@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +68,7 @@ class Reader:
         places = (f"the DataFrame, row {i}" for i in frame.index)
         return self.table("the DataFrame", frame.columns, zip(places, cells, strict=True))
 
-    def of_file(self, name: str, file: Iterable[str], arrived: int | None = None) -> Iterator[Row]:
+    def of_file(self, name: str, file: Iterable[str], arrived: float = inf) -> Iterator[Row]:
         """The header may stand below a title, within the lines that have `arrived` in a pipe."""
         numbered = enumerate(file, start=1)  # files that were joined keep their BOMs
         lines = ((f"{name}, line {n}", line.removeprefix("\ufeff")) for n, line in numbered)
@@ -79,7 +80,7 @@ class Reader:
                 if self.is_header(line, above):
                     return self.of_csv((place, line), lines)
                 above.append((place, line))
-                if self.needs_no_header(line) or len(above) > TITLE_LINES or number == arrived:
+                if self.needs_no_header(line) or len(above) > TITLE_LINES or number >= arrived:
                     break
         return self.without_header(name, above, lines)
 
