@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from paperlib._plumbing import aliases, handed
+from paperlib._plumbing import aliases, errors, handed
 
 if TYPE_CHECKING:
     from paperlib.commands.panel import explore as explore
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 sys.meta_path.insert(0, aliases.OldPaths())
+errors.shorten_tracebacks()
 
 # The top level takes what is not the paper's from these: typed text, other models, users' classes.
 handed.HOMES |= {

@@ -14,9 +14,7 @@ OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 
 
 class BadProblem(ValueError):
-    def _render_traceback_(self) -> list[str]:
-        """Jupyter shows this one line in place of the traceback."""
-        return [f"Cannot use this problem: {self}"]
+    """A problem that cannot be read, or has no answer."""
 
 
 @dataclass(frozen=True, slots=True)

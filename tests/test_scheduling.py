@@ -15,7 +15,7 @@ from distributed import Client
 
 import reproduction
 from helpers import short_run, wait_until, weights
-from paperlib._plumbing import devices
+from paperlib._plumbing import devices, errors
 from paperlib.config import FIGURES, LAPTOP, TABLE1
 from paperlib.workspace import executors, scheduling, store
 
@@ -127,14 +127,15 @@ def test_a_worker_that_dies_is_reported_and_one_that_prints_is_harmless(capfd):
         assert pool.submit(os.getpid).result() != pool.submit(os.getpid).result()
 
 
-def test_an_interruption_shows_as_one_line_in_a_notebook(tmp_path, monkeypatch):
+def test_an_interruption_says_how_to_resume(tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(scheduling._Queue, "start", interrupt)
     with pytest.raises(KeyboardInterrupt) as caught:
         scheduling.obtain([short_run()], tmp_path, "cpu", 1)
-    assert caught.value._render_traceback_() == ["Interrupted. Run the cell again to resume."]
+    assert str(caught.value) == "Interrupted. Run the cell again to resume."
+    assert errors.is_refusal(caught.value)
 
 
 def test_workers_spread_over_all_gpus(monkeypatch):
@@ -176,8 +177,8 @@ def test_a_cluster_without_workers_says_so_and_a_lost_scheduler_is_named(tmp_pat
     ) as head:
         address = json.loads(wait_until(lambda: file.exists() and file.read_text()))["address"]
         with (
-            log.open("w") as errors,
-            started(reproduction.__file__, tmp_path, address, stderr=errors) as process,
+            log.open("w") as stderr,
+            started(reproduction.__file__, tmp_path, address, stderr=stderr) as process,
         ):
             wait_until(lambda: "has no workers" in log.read_text())
             head.kill()

@@ -18,9 +18,7 @@ def stream() -> TextIO:
 
 
 class Interrupted(KeyboardInterrupt):
-    def _render_traceback_(self) -> list[str]:
-        """Jupyter shows this in place of the traceback."""
-        return [str(self)]
+    """It says what to do next."""
 
 
 @contextmanager

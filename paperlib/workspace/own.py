@@ -10,8 +10,9 @@ import ast
 import dis
 import hashlib
 import inspect
+import io
+import marshal
 import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib import import_module
@@ -24,10 +25,9 @@ import cloudpickle
 import numpy as np
 from torch import Tensor, nn
 
+from paperlib._plumbing import errors
 from paperlib.config import OWN, RunConfig
 from paperlib.workspace import store
-
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 def register(cls: type[nn.Module]) -> str:
@@ -51,10 +51,20 @@ def _pickled(content: Any, cls: type) -> bytes:
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps(content)
+        _Pickler(file := io.BytesIO()).dump(content)
+        return file.getvalue()
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Code keeps the name of its file, which cloudpickle drops, so an error can show its line."""
+
+    def reducer_override(self, x: Any) -> Any:
+        if isinstance(x, CodeType):
+            return marshal.loads, (marshal.dumps(x),)
+        return super().reducer_override(x)
 
 
 class _Reader:
@@ -71,7 +81,7 @@ class _Reader:
         file = getattr(sys.modules.get(module), "__file__", None) or ""
         if package in ("paperlib", "torch", *sys.stdlib_module_names):
             return False
-        if found := package == self.package or not file.startswith(_INSTALLED):
+        if found := package == self.package or not file.startswith(errors.INSTALLED):
             self.modules.add(module)
         return found
 

@@ -6,6 +6,7 @@ import json
 import math
 import shutil
 import time
+import traceback
 from collections.abc import Iterable, Sequence
 from concurrent.futures import (
     FIRST_COMPLETED,
@@ -22,7 +23,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from paperlib import tasks
-from paperlib._plumbing import console, devices, files
+from paperlib._plumbing import console, devices, errors, files
 from paperlib.config import RunConfig
 from paperlib.workspace import executors, own, runs, store
 from paperlib.workspace.estimates import work
@@ -87,6 +88,7 @@ class _Queue:
         self.waiting, self.results, self.free, self.remote = list(todo), results, slots, remote
         self.running: dict[Future[dict[str, bytes]], tuple[RunConfig, str, FileLock]] = {}
         self.failed: dict[RunConfig, str] = {}
+        self.tracebacks: list[str] = []  # of the failures that our message does not explain
         self.locks, self.had_workers = ExitStack(), True
         (results / ".partial").mkdir(parents=True, exist_ok=True)
 
@@ -117,7 +119,9 @@ class _Queue:
         if self.failed:
             config, cause = next(iter(self.failed.items()))
             first = self.progress.names[config]
-            raise RunsFailed(f"{len(self.failed)} run(s) failed, first {first}: {cause}")
+            error = RunsFailed(f"{len(self.failed)} run(s) failed, first {first}: {cause}")
+            error.__notes__ = self.tracebacks[:1]
+            raise error
 
     def watch_cluster(self, executor: Any) -> None:
         try:
@@ -161,10 +165,13 @@ class _Queue:
                 raise ValueError("its worker has another version of paperlib")
         except CancelledError:
             raise RunsFailed(_LOST) from None
-        except (BrokenExecutor, OSError):  # no other run would fare better
-            raise
         except Exception as error:
-            self.fail(config, str(error).partition("\n")[0] or type(error).__name__)
+            if isinstance(error, BrokenExecutor | OSError) and not errors.users_lines(error):
+                raise  # no other run would fare better
+            self.fail(config, errors.one_line(error))
+            if not errors.is_refusal(error):
+                frames = "".join(traceback.format_list(errors.frames(error)))
+                self.tracebacks.append(f"In the worker:\n{frames}{error}")
         else:
             whole = self.scratch(config) / "whole"
             shutil.rmtree(whole, ignore_errors=True)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import pickle
 import queue
-import sys
 import threading
+import traceback
 from contextlib import suppress
 
 import cloudpickle
@@ -14,13 +14,15 @@ import cloudpickle
 
 def main() -> None:
     calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    results = os.fdopen(os.dup(1), "wb")
+    # On Windows, importing NumPy waits while a thread reads descriptor 0.
+    parent, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what a model prints must not mix with the results
 
     def listen() -> None:
         with suppress(EOFError, pickle.UnpicklingError):
             while True:
-                calls.put(pickle.load(sys.stdin.buffer))
+                calls.put(pickle.load(parent))
         os._exit(0)  # the parent is gone
 
     threading.Thread(target=listen, daemon=True).start()
@@ -29,9 +31,20 @@ def main() -> None:
             function, arguments, keywords = cloudpickle.loads(calls.get())
             outcome = cloudpickle.dumps((function(*arguments, **keywords), None))
         except Exception as error:
-            outcome = cloudpickle.dumps((None, error))
+            outcome = cloudpickle.dumps((None, _sendable(error)))
         pickle.dump(outcome, results)
         results.flush()
+
+
+def _sendable(error: Exception) -> Exception:
+    """`error` with its frames, which pickling drops. One that cannot be rebuilt is replaced."""
+    frames = [(f.filename, f.lineno, f.name) for f in traceback.extract_tb(error.__traceback__)]
+    try:
+        error = cloudpickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        error = RuntimeError(f"{type(error).__name__}: {error}")
+    vars(error)["worker_frames"] = frames
+    return error
 
 
 if __name__ == "__main__":
