@@ -13,7 +13,7 @@ dependencies:
   - seaborn-base>=0.13
   - jupyterlab>=4.2
   - ipykernel>=6.29
-  - ipywidgets>=8.1
+  - ipywidgets>=7.7
   - papermill>=2.6
   - safetensors>=0.5
   - tqdm>=4.66

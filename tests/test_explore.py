@@ -1,15 +1,24 @@
 """The live panel, driven through its widgets with no browser."""
 
+import base64
+import io
+import json
 import random
+from itertools import combinations
 
+import matplotlib
 import pytest
 import torch
+from matplotlib.image import imread
+from matplotlib.text import Text
 
 import paperlib
 from helpers import ROOT, problem_for, tiny
 from paperlib import halting, parse, tokens
+from paperlib._plumbing import errors
 from paperlib.commands import panel as panels
 from paperlib.config import SHIPPED_MODELS, TEXT_MARKS
+from paperlib.models import Ponder
 from paperlib.studies import _harder as harder
 from paperlib.studies import _playground as playground
 from paperlib.studies import _variables as variables
@@ -78,7 +87,7 @@ def test_a_mistake_is_one_line_and_the_last_good_picture_stays(panel, text, caus
     assert "error" not in panel.note.value and b"answers 77" in bytes(panel.image.value)
     with pytest.raises(ValueError) as raised:
         paperlib.explore(problem=text)
-    assert len(raised.value._render_traceback_()) == 1
+    assert errors.is_refusal(raised.value)
 
 
 def test_drawn_problems_have_the_depth_and_dummies_asked_for(panel):
@@ -95,6 +104,61 @@ def test_drawn_problems_have_the_depth_and_dummies_asked_for(panel):
     panel.depth.value, panel.dummies.value = 2, 1
     panel.button.click()
     assert panel.model.kind == "loop" and panel.threshold.disabled
+
+
+def test_a_model_that_cannot_read_the_problem_shows_why_and_no_picture(panel):
+    panel.text.value = DEEP
+    panel.choice.value = "ponder"
+    panel.threshold.value = 0.9
+    assert "cannot read" in panel.note.value and not panel.image.value
+    assert panel.image.layout.display == "none" and "image/png" not in panel._repr_mimebundle_()
+    panel.text.value = "a=77, a=?"
+    assert b"answers 77" in bytes(panel.image.value) and panel.image.layout.display is None
+
+
+class OwnStep(Ponder):
+    """Each step first runs the layer on something else, and leaves a trace in the model."""
+
+    def step(self, n, x, state):
+        super().step(0, x, state.flip(1))
+        self.last = n + 1 // (len(state[0]) < 30)
+        return super().step(n, x, state)
+
+
+def test_a_subclass_shows_its_own_steps_and_errors_and_is_left_as_it_was(panel):
+    stock = paperlib.load("ponder")
+    (model := OwnStep(stock.config)).load_state_dict(stock.state_dict())
+    panel, expected = paperlib.explore(model), paperlib.explore(stock).thought
+    assert panel.thought.answers == expected.answers and panel.model is model
+    torch.testing.assert_close(panel.thought.attention, expected.attention)
+    assert not hasattr(model, "last")
+    panel.text.value = "a=100, b=a+100, c=b+100, d=c+100, b=?"
+    assert "ZeroDivisionError" in panel.note.value and "self.last = n" in panel.note.value
+
+
+@pytest.mark.parametrize(("depth", "dummies"), [(1, 20), (12, 0), (30, 4), (100, 28)])
+def test_no_label_covers_another_or_leaves_the_picture(depth, dummies):
+    problem, steps = panels.drawn(random.Random(0), depth, dummies, None), 2 * (depth + dummies)
+    labels = ["question", *map(str, problem.equations)]
+    attention = torch.eye(len(labels))[-1].expand(steps, 2, -1)
+    seen = playground.Thought(tiny(), problem, [3] * steps, [1] * steps, None, attention, labels)
+    with matplotlib.rc_context({"font.family": "DejaVu Serif"}):  # the user's own font
+        (figure := playground.draw(seen)).draw_without_rendering()
+    texts = [x for ax in figure.axes for x in (*ax.texts, *ax.get_xticklabels() * ax.axison)]
+    boxes = [text.get_window_extent() for text in texts]
+    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+    assert {*labels[1:]} <= {text.get_text() for text in figure.axes[0].texts}
+    assert figure.axes[3].get_xticklabels()[-1].get_text() == labels[-1]  # what it attends to
+    assert {text.get_fontname() for text in figure.findobj(Text)} == {"DejaVu Serif"}
+
+
+def test_the_notebook_shows_the_panels_bars_before_it_is_run():
+    cells = json.loads((ROOT / "notebooks/12_playground.ipynb").read_bytes())["cells"]
+    ((output,),) = (cell["outputs"] for cell in cells if cell["source"][-1] == "panel")
+    pixels = imread(io.BytesIO(base64.b64decode(output["data"]["image/png"])))
+    is_green = abs(pixels - matplotlib.colors.to_rgba(playground.RIGHT)).max(axis=2) < 0.01
+    assert is_green.mean() > 0.03 and set(output["data"]) == {"image/png", "text/plain"}
 
 
 def test_your_own_module_and_task(tmp_path):

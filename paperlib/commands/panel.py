@@ -13,6 +13,7 @@ import ipywidgets as widgets
 from torch import nn
 
 from paperlib import data, tasks
+from paperlib._plumbing import errors
 from paperlib.config import (
     DIGITS_VOCABULARY,
     MODULAR_VARIABLES,
@@ -85,7 +86,8 @@ def drawn(rng: random.Random, depth: int, dummies: int, like: DataConfig | None)
 
 
 class Panel(widgets.VBox):
-    """`problem` and `model` are those of the picture, which a mistake leaves as it was."""
+    """`problem` and `model` are those of the last picture. A mistake leaves that picture as it
+    was, unless another model has been chosen since."""
 
     def __init__(self, model: nn.Module | str | None, text: str) -> None:
         self.own = trained.unwrapped(model) if isinstance(model, nn.Module) else None
@@ -99,8 +101,8 @@ class Panel(widgets.VBox):
             0.5, min=0.05, max=0.95, step=0.05, description="Threshold"
         )
         self.step = widgets.IntSlider(min=1, description="Attention")
-        self.depth = widgets.IntSlider(2, min=1, max=12, description="Depth")
-        self.dummies = widgets.IntSlider(1, min=0, max=8, description="Dummies")
+        self.depth = widgets.IntSlider(2, min=1, max=100, description="Depth")
+        self.dummies = widgets.IntSlider(1, min=0, max=28, description="Dummies")
         self.button = widgets.Button(description="Draw a problem")
         self.image = widgets.Image(format="png", layout={"max_width": "900px"})
         self.threshold.continuous_update = self.step.continuous_update = False
@@ -141,8 +143,10 @@ class Panel(widgets.VBox):
             self.is_updating = True
             try:
                 action()
-            except ValueError as error:
-                self.say(str(error), "--jp-error-color1")
+            except Exception as error:  # JupyterLab would hide it in its log
+                self.say(errors.one_line(error), "--jp-error-color1, red")
+                if self.choice.value != self.pictured:
+                    self.image.value, self.image.layout.display = b"", "none"
             finally:
                 self.is_updating = False
 
@@ -161,7 +165,7 @@ class Panel(widgets.VBox):
         if (model := self.chosen()) is None:
             model = _shipped(named := best_model(parse(self.text.value)))
         (problem,) = trained.examples_for(model, self.text.value)
-        self.thought = thought.think(model, problem)
+        self.thought, self.pictured = thought.think(model, problem), self.choice.value
         warning = trained.caveat(model, problem) or trained.weak_spot(model, problem)
         self.say("; ".join(filter(None, (named and f"Answered by {named}", warning))))
         self.threshold.disabled = not self.thought.has_threshold
@@ -173,9 +177,11 @@ class Panel(widgets.VBox):
         self.paint()
 
     def paint(self) -> None:
+        if self.choice.value != self.pictured:
+            return
         figure = thought.draw(self.thought, self.threshold.value, self.step.value)
         figure.savefig(png := io.BytesIO(), format="png", dpi=100, pil_kwargs={"compress_level": 3})
-        self.image.value = png.getvalue()
+        self.image.value, self.image.layout.display = png.getvalue(), None
 
     def draw_problem(self) -> None:
         like = None
@@ -194,4 +200,5 @@ class Panel(widgets.VBox):
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         """With a still picture, for readers that run no widgets."""
-        return super()._repr_mimebundle_(**options) | {"image/png": bytes(self.image.value)}
+        bundle = getattr(super(), "_repr_mimebundle_", dict)  # ipywidgets 7 has none
+        return bundle(**options) | ({"image/png": bytes(png)} if (png := self.image.value) else {})

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import ceil
+from textwrap import fill
 
 import pandas as pd
 import torch
@@ -79,8 +81,8 @@ def think(model: nn.Module, problem: Example) -> Thought:
     if not (text := tokens.input_of(problem, config.vocabulary)):
         raise BadProblem(caveat(model, problem))
     source = tokens.encode([text], config.vocabulary).to(device_of(model))
-    with evaluation.evaluating(model):
-        recording = _recorder.record(model, source, evaluation.step_count(model, None, [problem]))
+    with evaluation.evaluating(twin := _twin(model)):
+        recording = _recorder.record(twin, source, evaluation.step_count(model, None, [problem]))
         halts, weights = recording.halts.float().cpu(), recording.attention()
         chances = torch.cat([recording.seen("probabilities", n + 1) for n in range(halts.shape[1])])
     written = tokens.decode(chances.argmax(dim=2), config.vocabulary)
@@ -89,6 +91,13 @@ def think(model: nn.Module, problem: Example) -> Thought:
     return Thought(
         model, problem, written, confidence, halts if halts.isfinite().any() else None, *shown
     )
+
+
+def _twin(module: nn.Module) -> nn.Module:
+    """The same weights with a mode and attributes of their own: a cell may be using `module`."""
+    twin, parts = object.__new__(type(module)), module._modules.items()
+    vars(twin).update(vars(module), _modules={k: x if x is None else _twin(x) for k, x in parts})
+    return twin
 
 
 def _read(
@@ -134,20 +143,32 @@ def places(problem: Problem) -> dict[str, tuple[int, int]]:
     return found
 
 
+def _layout(problem: Example) -> dict[str, tuple[int, int]]:
+    """`places` if they fit. If not, the needed equations and then the dummies wrap like text."""
+    if not (isinstance(problem, Problem) and problem.equations):
+        return {}
+    fit, graph = max(1, 100 // (max(len(str(e)) for e in problem.equations) + 3)), places(problem)
+    if all(column < fit and row < 6 for column, row in graph.values()):
+        return graph
+    return {name: (i % fit, i // fit) for i, name in enumerate(graph)}
+
+
 def draw(thought: Thought, threshold: float = 0.5, step: int | None = None) -> Figure:
     """The chain, the answers, p_n, and the attention at `step`, by default the halting step."""
     halts = thought.halting_step(threshold)
-    figure = plots.Picture(figsize=(9, 6.6))  # placed by hand, which draws twice as fast
+    rows = max((row + 1 for _, row in _layout(thought.problem).values()), default=1)
+    top = max(1.1, 0.27 * rows)  # in inches, and placed by hand, which draws twice as fast
+    figure = plots.Picture(figsize=(9, (inches := 5.9 + top)))
     chain, answers, chances, attention = (
-        figure.add_axes((0.09, bottom, 0.89, height))
-        for bottom, height in ((0.76, 0.17), (0.55, 0.15), (0.36, 0.13), (0.1, 0.13))
+        figure.add_axes((0.09, bottom / inches, 0.89, height / inches))
+        for bottom, height in ((5.45, top), (4.05, 1), (2.8, 0.85), (1.1, 0.85))
     )
     exact, given = thought.problem.answer, thought.answers[halts - 1]
     check = (
         "" if exact is None else ", which is right" if given == exact else f", but it is {exact}"
     )
     title = f"It halts at step {halts} and answers {DASH if given is None else given}{check}"
-    figure.suptitle(title, parse_math=False)
+    figure.suptitle(title, y=1 - 0.13 / inches, parse_math=False)
     draw_chain(chain, thought.problem)
     _draw_steps(answers, chances, thought, halts)
     _draw_attention(attention, thought, step or halts)
@@ -157,21 +178,23 @@ def draw(thought: Thought, threshold: float = 0.5, step: int | None = None) -> F
 def draw_chain(ax: Axes, problem: Example) -> None:
     ax.set_axis_off()
     if not (isinstance(problem, Problem) and problem.equations):
-        ax.text(0.5, 0.5, str(problem)[:90], ha="center", family="monospace", parse_math=False)
+        ax.text(0.5, 0.5, fill(str(problem), 70), ha="center", va="center", parse_math=False)
         return
-    place, wanted = places(problem), needed(problem)
+    place, wanted = _layout(problem), needed(problem)
+    is_graph = place == places(problem)
     columns, rows = (max(axis) + 1 for axis in zip(*place.values(), strict=True))
     for equation in problem.equations:
         is_asked, here = equation.name in problem.question, place[equation.name]
         for name in equation.inputs:
-            ax.plot(*zip(place[name], here, strict=True), c=plots.GREY, lw=1)
+            if is_graph or place[name] == (here[0] - 1, here[1]):
+                ax.plot(*zip(place[name], here, strict=True), c=plots.GREY, lw=1)
         box = {"boxstyle": "round", "fc": NEEDED if equation.name in wanted else "white"}
         box |= {"ec": "black" if is_asked else "silver"}
-        size, weight = min(10, 96 / columns, 44 / rows), "bold" if is_asked else "normal"
+        size, weight = 10 if columns < 7 else 8, "bold" if is_asked else "normal"
         ax.text(*here, str(equation), ha="center", va="center", size=size, weight=weight, bbox=box)
     ax.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5))
     key = "bold: asked · blue: needed · white: dummy"
-    ax.text(1, -0.08, key, transform=ax.transAxes, ha="right", size=8, c=plots.GREY)
+    ax.text(1, 0, key, transform=ax.transAxes, ha="right", va="top", size=8, c=plots.GREY)
 
 
 def _draw_steps(answers: Axes, chances: Axes, thought: Thought, halts: int) -> None:
@@ -180,11 +203,12 @@ def _draw_steps(answers: Axes, chances: Axes, thought: Thought, halts: int) -> N
         plots.GREY if exact is None else RIGHT if x == exact else WRONG for x in thought.answers
     ]
     answers.bar(steps, thought.confidence, color=colours)
-    labelled = steps[:: -(-len(steps) // 40)]  # no more than there is room for
+    shown = [DASH if given is None else str(given) for given in thought.answers]
+    stride = ceil(len(steps) * (max(map(len, [*shown, str(len(steps))])) + 1) / 80)
+    labelled = steps[(halts - 1) % stride :: stride]  # as many as fit, with the halting step
     for n in labelled:
-        given, height = thought.answers[n - 1], thought.confidence[n - 1]
-        shown = DASH if given is None else str(given)
-        answers.text(n, height + 0.04, shown, ha="center", size=9, parse_math=False)
+        height = thought.confidence[n - 1] + 0.04
+        answers.text(n, height, shown[n - 1], ha="center", size=9, parse_math=False)
     note = "" if exact is None else " (green: right)"
     answers.set_title(f"Its answer if it stopped at each step{note}", loc="left", size=10, y=1)
     answers.set(ylabel="Confidence", xticks=[], ylim=(0, 1.3))
@@ -210,6 +234,11 @@ def _draw_attention(ax: Axes, thought: Thought, step: int) -> None:
     ax.set_title(
         f"What the question attends to at step {step} (darker is more)", loc="left", size=10, y=1
     )
-    ax.set(ylabel="Head", xticks=[], yticks=[], ylim=(len(heads), 0))
-    for i, label in enumerate(labels if sum(map(len, labels)) <= 130 else []):
-        ax.text(i + 0.5, len(heads) * 1.18, label, ha="center", size=9, parse_math=False)
+    ax.set(ylabel="Head", yticks=[], ylim=(len(heads), 0))
+    marked: list[int] = []  # as many as fit, the most attended first
+    for i in heads.amax(dim=0)[: len(labels)].argsort(descending=True).tolist():
+        marked += [i] * all(abs(i - j) >= len(labels) / 60 for j in marked)
+    texts, longest = [labels[i][:14] for i in sorted(marked)], max(map(len, labels))
+    style = {"size": 8, "rotation": 90 * (longest > 1 and longest * len(labels) > 110)}
+    ax.set_xticks([i + 0.5 for i in sorted(marked)], texts, parse_math=False, **style)
+    ax.tick_params(length=2 * (len(marked) < len(labels)))
