@@ -239,6 +239,8 @@ def _draw_attention(ax: Axes, thought: Thought, step: int) -> None:
     for i in heads.amax(dim=0)[: len(labels)].argsort(descending=True).tolist():
         marked += [i] * all(abs(i - j) >= len(labels) / 60 for j in marked)
     texts, longest = [labels[i][:14] for i in sorted(marked)], max(map(len, labels))
-    style = {"size": 8, "rotation": 90 * (longest > 1 and longest * len(labels) > 110)}
-    ax.set_xticks([i + 0.5 for i in sorted(marked)], texts, parse_math=False, **style)
+    angle = 90 * (longest > 1 and longest * len(labels) > 110)
+    ax.set_xticks(
+        [i + 0.5 for i in sorted(marked)], texts, size=8, rotation=angle, parse_math=False
+    )
     ax.tick_params(length=2 * (len(marked) < len(labels)))

@@ -240,7 +240,7 @@ def _by_position(
 ) -> dict[int, Example]:
     """The same by their positions, because a row of a table may have no input."""
     is_text = config_of(model).vocabulary.startswith(TEXT_MARKS)
-    read = _as_text if is_text else as_problem
+    read: Callable[[Any], Example] = _as_text if is_text else as_problem
     if isinstance(problems, pd.Series):
         return {i: read(x) for i, x in enumerate(problems) if not pd.isna([x]).all()}
     if isinstance(problems, pd.DataFrame):
@@ -252,8 +252,9 @@ def _by_position(
         }
     if columns:
         raise ValueError("columns needs problems that are in a DataFrame")
-    is_one = isinstance(problems, str) or not isinstance(problems, Iterable)
-    return dict(enumerate(map(read, [problems] if is_one else problems)))
+    if isinstance(problems, str) or not isinstance(problems, Iterable):
+        problems = [problems]
+    return dict(enumerate(map(read, problems)))
 
 
 def _as_text(example: Any) -> Text:
