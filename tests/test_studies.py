@@ -1,5 +1,6 @@
 import random
 from dataclasses import replace
+from itertools import product
 
 import pandas as pd
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 import paperlib
 from helpers import DATA, tiny
-from paperlib import evaluation, parse, tasks
+from paperlib import evaluation, halting, parse, tasks
 from paperlib._plumbing.files import BadFile
 from paperlib.config import LAPTOP, SMOKE
 from paperlib.report import _halts as halts
@@ -222,12 +223,12 @@ def test_a_threshold_is_chosen_on_validation_alone(loop, threshold):
     assert (row.split, row.threshold) == ("test", threshold)
 
 
-@pytest.mark.parametrize("name", ["loop", "ponder"])
-def test_each_exit_scores_what_solving_with_its_rule_does(name, chains):
-    model, keys = paperlib.load(name), [("confidence exit", 0.9), ("convergence exit", 0.3)]
-    keys += [("fixed depth", 3), ("PonderNet", 0.3)] * (name == "ponder")
-    rules = {key: budget.rules_for(model)[key] for key in keys}
-    for row in budget.under_rules(model, chains.test, rules).itertuples():
-        solved = paperlib.solve(model, chains.test, halt=rules[row.method, row.threshold])
-        assert (row.halting_step, row.accuracy) == (solved.steps.mean(), solved.correct.mean())
-        assert solved.steps.min() < 6
+def test_each_exit_scores_on_each_split_what_solving_with_its_rule_does(chains, monkeypatch):
+    run = trained.shipped("ponder")
+    monkeypatch.setattr(tasks, "build", lambda *_: chains)
+    table = budget.measure(run, 0).set_index(["split", "method", "threshold"])
+    rules = {"PonderNet": halting.cumulative(0.3), "confidence exit": halting.confident(0.3)}
+    for split, method in product(("validation", "test"), rules):
+        solved = paperlib.solve(run.model(), getattr(chains, split), halt=rules[method])
+        expected = [solved.steps.mean(), solved.correct.mean()]
+        assert table.loc[split, method, 0.3].tolist() == pytest.approx(expected)

@@ -8,12 +8,13 @@ from functools import partial
 
 import pandas as pd
 
-from paperlib._legacy import claims
+from paperlib._legacy import claims, harder
 from paperlib._legacy.claims import ACCURACY_MARGIN, STEP_MARGIN, Outcome
 from paperlib.report import effects
 from paperlib.report._tables import Study
 from paperlib.report._verdicts import Case, Source
-from paperlib.studies import depth, harder, products
+from paperlib.studies import _deep as depth
+from paperlib.studies import _digits as products
 from paperlib.tasks._curriculum import TRAINED_DEPTH
 from paperlib.workspace._lab import Lab
 
@@ -60,7 +61,7 @@ def modular_lead_by_seeds() -> pd.DataFrame:
 
 
 def deep_lead(table: pd.DataFrame) -> Outcome:
-    return lead(table[table.depth > depth.TRAINED])
+    return lead(table[table.depth > TRAINED_DEPTH])
 
 
 def digit_lead(table: pd.DataFrame) -> Outcome:

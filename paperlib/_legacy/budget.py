@@ -14,12 +14,12 @@ from paperlib.config import FIGURES
 from paperlib.experiments import Cell
 from paperlib.report import plots
 from paperlib.report._tables import Study
+from paperlib.testbed._tradeoff import THRESHOLDS
 from paperlib.workspace.store import Run
 
 CELLS = {"budget": [Cell("loop", FIGURES), Cell("ponder", FIGURES)]}
 ON_EVERY_SEED = ("budget",)  # its way of choosing a rule is confirmed on seeds 3 and 4
 
-THRESHOLDS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.6, 0.7, 0.8, 0.9)
 BUDGET = 4  # mean steps: a third fewer than Loop's six
 ALLOWED_LOSS = 0.01  # of Loop's accuracy
 

@@ -10,13 +10,16 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from paperlib import decoding, evaluation, tokens
+from paperlib import decoding, evaluation, halting, tokens
 from paperlib.models import Transformer
 from paperlib.problems import Problem
 from paperlib.report import effects, plots
-from paperlib.studies._budget import EXITS, chosen
+from paperlib.studies._budget import chosen
+from paperlib.testbed._tradeoff import CONFIDENCES, TOLERANCES
 from paperlib.workspace._catalogue import EXPERIMENTS
 
+EXITS = {("confidence exit", x): halting.confident(x) for x in CONFIDENCES}
+EXITS |= {("convergence exit", x): halting.converged(x) for x in TOLERANCES}
 NOTEBOOK = "11_budget"
 CELLS = {"exits": EXPERIMENTS["exits"].cells}
 

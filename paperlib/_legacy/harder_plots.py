@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from paperlib._legacy.harder import AIM
 from paperlib.report import plots
-from paperlib.studies.harder import AIM
 from paperlib.tasks._curriculum import TRAINED_DEPTH
 
 STYLES: dict[str, dict[str, Any]] = {

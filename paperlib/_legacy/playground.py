@@ -33,7 +33,7 @@ def draw_halting(steps: pd.DataFrame) -> Figure:
 
 def attention(model: Transformer, text: str) -> Tensor:
     """The encoder's attention over an input.  -> (step, head, reader, character read)"""
-    return inside.of_input(model, text).attention
+    return inside.of_input(model, text).attention  # type: ignore[return-value]
 
 
 def draw_attention(model: Transformer, problem: Problem, step: int) -> Figure | str:
@@ -42,7 +42,7 @@ def draw_attention(model: Transformer, problem: Problem, step: int) -> Figure | 
     if (spelt := tokens.respelt(problem, model.config.vocabulary)) is None:
         return f"No picture: {tokens.why_unspellable(problem, model.config.vocabulary)}."
     text = thought.characters(problem, tokens.spell(spelt))
-    heads = inside.of_input(model, tokens.spell(spelt), step).attention[-1]
+    heads = inside.of_input(model, tokens.spell(spelt), step).attention[-1]  # type: ignore[index]
     if model.config.positions == "columns":
         text = thought.places_of(heads.shape[1])
     if by_equation := positions.of(model.config).per_equation:

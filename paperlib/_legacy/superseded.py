@@ -10,6 +10,7 @@ from math import ceil
 
 import pandas as pd
 
+from paperlib._legacy import harder, matched, probe, swap
 from paperlib._legacy.claims import (
     ACCURACY_MARGIN,
     CEILING,
@@ -23,14 +24,12 @@ from paperlib._legacy.claims import (
     no_difference,
     rises,
 )
+from paperlib._legacy.harder import by_depth, extra_steps, leads
 from paperlib.config import MAX_EQUATIONS, Preset
 from paperlib.experiments import ROW3, SHIPPED_CELLS, Cell
 from paperlib.report import effects
 from paperlib.report.effects import Interval
-from paperlib.studies import harder, matched, probe, swap
-from paperlib.studies.harder import by_depth, extra_steps, leads
-from paperlib.studies.kinds import GENERAL
-from paperlib.workspace._cells import MOD_23
+from paperlib.workspace._cells import GENERAL, MOD_23
 from paperlib.workspace._lab import Lab
 
 

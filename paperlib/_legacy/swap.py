@@ -13,12 +13,12 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from paperlib import data, tokens
+from paperlib._legacy.probe import ROLES
 from paperlib.config import MAX_EQUATIONS
 from paperlib.models import Ponder, Transformer
 from paperlib.problems import Problem
 from paperlib.report import plots
 from paperlib.report._tables import Study
-from paperlib.studies.probe import ROLES
 from paperlib.tasks._parser import parse
 from paperlib.workspace.store import Run
 

@@ -2,51 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-
 import pandas as pd
-import torch
 
-from paperlib import _recorder, evaluation, halting, tasks, tokens
-from paperlib.models import Transformer
-from paperlib.problems import Problem
+from paperlib import tasks
 from paperlib.report._tables import Study
+from paperlib.testbed import _tradeoff
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 ALLOWED_LOSS = 0.005  # of Loop's validation accuracy
-THRESHOLDS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.6, 0.7, 0.8, 0.9)
-CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
-TOLERANCES = tuple(round(0.025 * i, 3) for i in range(2, 33))
-EXITS = {("confidence exit", x): halting.confident(x) for x in CONFIDENCES}
-EXITS |= {("convergence exit", x): halting.converged(x) for x in TOLERANCES}
-
-Rules = Mapping[tuple[str, float], halting.HaltRule]  # by method and threshold
-
-
-def rules_for(model: Transformer) -> Rules:
-    rules = EXITS | {
-        ("fixed depth", n + 1): halting.fixed(n + 1) for n in range(model.config.steps)
-    }
-    if model.config.kind == "ponder":
-        rules |= {("PonderNet", x): halting.cumulative(x) for x in THRESHOLDS}
-    return rules
-
-
-def under_rules(model: Transformer, problems: Sequence[Problem], rules: Rules) -> pd.DataFrame:
-    """Each rule's mean halting step and accuracy, from one pass over the problems."""
-    config, stops, correct = model.config, [], []
-    answers = tokens.encode_answers(problems, config.vocabulary, config.answer_length)
-    with evaluation.evaluating(model):
-        for rows, source in evaluation.batches(model, problems):
-            recording = _recorder.record(model, source, config.steps)
-            chances = (recording.seen("probabilities", n + 1) for n in range(config.steps))
-            right = torch.stack([tokens.spells(each, answers[rows]) for each in chances], dim=1)
-            stops.append(torch.stack(list(map(recording.halting_step, rules.values())), dim=1))
-            correct.append(right.gather(1, stops[-1] - 1))
-    steps, accuracy = (torch.cat(each).double().mean(dim=0).numpy() for each in (stops, correct))
-    methods = pd.DataFrame(list(rules), columns=["method", "threshold"])
-    return methods.assign(halting_step=steps, accuracy=accuracy)
 
 
 def measure(run: Run, count: int) -> pd.DataFrame:
@@ -57,8 +21,8 @@ def measure(run: Run, count: int) -> pd.DataFrame:
             means = run.predictions[run.predictions.split == split][["steps", "correct"]].mean()
             rows.append((split, "ACT", run.config.recipe.tau, *means))
         else:
-            found = under_rules(model, getattr(dataset, split), rules_for(model))
-            rows += [(split, *row) for row in found.itertuples(index=False)]
+            found = _tradeoff.exits(model, getattr(dataset, split)).itertuples()
+            rows += [(split, x.exit, x.threshold, x.mean_steps, x.accuracy) for x in found]
     return pd.DataFrame(rows, columns=["split", "method", "threshold", "halting_step", "accuracy"])
 
 

@@ -321,7 +321,7 @@ def train_step(plan: Plan, device: torch.device) -> tuple[Row, Row]:
     examples = Examples(tasks.build(config.data, 0).train, config.model, device)
     model, stock = build_model(config.model).to(device), _stock(config.model).to(device)
     adam = torch.optim.Adam(stock.parameters(), 1e-4)
-    rows = batch_order(examples, _plain(config.recipe, 0), 0)
+    rows = batch_order(examples, _plain(config.recipe, 1e-4), 0)
 
     def theirs() -> None:
         stock_update(stock, adam, *examples.take(next(rows)), config.recipe)
