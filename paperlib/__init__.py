@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from paperlib.problems import Problem as Problem
     from paperlib.tasks._parser import parse as parse
     from paperlib.testbed._generated import generated as generated
+    from paperlib.testbed._options import options as options
     from paperlib.testbed._plots import plot_by_group as plot_by_group
     from paperlib.testbed._plots import plot_sweep as plot_sweep
     from paperlib.testbed._plots import plot_tradeoff as plot_tradeoff
@@ -66,6 +67,7 @@ _HOMES = {
     "Lab": "workspace._lab",
     "sweep": "testbed._sweep",
     "generated": "testbed._generated",
+    "options": "testbed._options",
     "by_group": "testbed._tables",
     "tradeoff": "testbed._tradeoff",
     "to_latex": "testbed._tables",

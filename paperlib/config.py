@@ -1,7 +1,8 @@
 """Every setting, as frozen dataclasses, and the presets.
 
 A field's default is the paper's setting and never changes: a run's key leaves out the fields that
-have their default, so that adding a field does not orphan stored runs.
+have their default, so that adding a field does not orphan stored runs. A field's comment is its
+entry in docs/options.md.
 """
 
 from __future__ import annotations
@@ -142,18 +143,18 @@ class DataConfig(_Settings):
     """Each of `tasks.TASKS` uses some of these fields, and refuses the others."""
 
     setting: Setting | None = None  # None: the pretraining sums
-    max_constant: int = 199
+    max_constant: int = 199  # the largest number in a problem
     fresh: int = 0  # unseen problems to score for each depth and equation count
-    mixed: bool = False  # every kind of dummy, not only the paper's; `setting` may then go deeper
-    max_equations: int = MAX_EQUATIONS
+    mixed: bool = False  # draw every kind of dummy, not only the paper's; allows more depths
+    max_equations: int = MAX_EQUATIONS  # the most equations in a problem
     alike: float = 0.0  # the share of problems whose numbers resemble one another
-    modulus: int | None = None  # allows - and * too
+    modulus: int | None = None  # values are remainders by this, which allows - and * too
     chains: tuple[int, ...] = ()  # the lengths of the chains in every modular problem
     task: str = ""  # by default, the one that the fields above imply
-    draws: int = 0  # training problems, with repeats, where they have no depth to be counted by
-    zeros: float = 0.0  # the share of those in which half the digits are set to 0
+    draws: int = 0  # training problems of the digits task, with repeats
+    zeros: float = 0.0  # the share of those draws in which half the digits are set to 0
     source: str = ""  # a user's own examples, by their label in `OWN`
-    dummies: str = ""  # of mixed problems: one of `mixed.KINDS`, in place of them all
+    dummies: str = ""  # one kind for mixed problems, such as "branch" or "second_chain"
 
     @property
     def task_name(self) -> str:
@@ -164,22 +165,22 @@ class DataConfig(_Settings):
 @dataclass(frozen=True)
 class ModelConfig(_Settings):
     kind: str = "ponder"
-    width: int = 512
-    heads: int = 8
-    feed_forward: int = 2048
-    steps: int = 6  # layers, loops or N
-    dropout: float = 0.1
+    width: int = 512  # the size of a position's state
+    heads: int = 8  # attention heads
+    feed_forward: int = 2048  # the hidden size of a feed-forward block
+    steps: int = 6  # Vanilla's layers, Loop's loops, or the most steps that Ponder may take
+    dropout: float = 0.1  # the chance of dropping a unit in training
     pre_norm: bool = False  # normalise before each sublayer, with no biases or gains in the layer
-    positions: str = "sinusoidal"  # or "distance" or "relative"; `architectures/` has more
+    positions: str = "sinusoidal"  # "sinusoidal", "distance", "relative", or a task's own kind
     reinject: bool = False  # add the embeddings again before each later encoder step
-    ponder_decoder: str = "restart"  # step n: n passes from scratch; or "carry": one more pass
-    normalise: bool = False  # the state after each encoder step, so that it cannot grow with n
-    readout: str = "all"  # or, in `architectures/`, "cls", "columns" or "first"
-    frozen_embeddings: bool = False
-    answer_length: int = 4  # three digits and [END]
-    vocabulary: str = VOCABULARY
+    ponder_decoder: str = "restart"  # "restart": n decoder passes at step n; "carry": one more
+    normalise: bool = False  # normalise the state after each step, so that it cannot grow
+    readout: str = "all"  # what the decoder reads: "all", "cls", "columns" or "first"
+    frozen_embeddings: bool = False  # the embeddings are not trained
+    answer_length: int = 4  # the characters of the longest answer, and one for [END]
+    vocabulary: str = VOCABULARY  # [PAD], [CLS], [SEP], [END] and then every character
     sinusoid_base: float = 10000  # the longest wavelength is 2π times this many characters
-    halting: str = "ponder"  # how a Ponder learns to halt: as PonderNet, or "act"
+    halting: str = "ponder"  # how a Ponder learns to halt: "ponder" (PonderNet) or "act"
     noise: float = 0.0  # in training, the spread of the Gaussian noise that each later step gets
     afresh: bool = False  # each step starts from the embeddings, and only attends to the last state
     gated: bool = False  # the feed-forward block is a SwiGLU
@@ -201,29 +202,29 @@ class ModelConfig(_Settings):
 class Recipe(_Settings):
     """How one phase trains. The learning rate is held until the target or the cap, then decays."""
 
-    optimiser: str = "adam"  # or "muon": Muon on the layers' matrices, Adam on the rest
-    rate: float = 1e-4
-    momentum: float = 0.95  # Muon's
-    weight_decay: float = 0.0  # Muon's
-    clip: float = 0.5
-    batch_size: int = 128
+    optimiser: str = "adam"  # "adam", or "muon": Muon on the layers' matrices, Adam on the rest
+    rate: float = 1e-4  # the learning rate
+    momentum: float = 0.95  # Muon's momentum
+    weight_decay: float = 0.0  # Muon's weight decay
+    clip: float = 0.5  # the largest norm of the gradient
+    batch_size: int = 128  # problems in an update
     by_length: bool = False  # batch problems of similar length together
-    easy_steps: int = 0  # this many updates come first, on two-equation problems only ...
-    easy_repeats: int = 1  # ... with those of depth 1 drawn this many times as often
-    repeats: int = 1  # the same factor afterwards
+    easy_steps: int = 0  # this many updates come first, on two-equation problems only
+    easy_repeats: int = 1  # in the easy updates, depth 1 is drawn this many times as often
+    repeats: int = 1  # after the easy updates, depth 1 is drawn this many times as often
     loops: tuple[int, ...] = ()  # each batch runs one of these loop counts, not the model's own
-    warmup: int = 0
-    target: float = 1.0  # validation accuracy that every group must reach; above 1, none does
-    max_steps: int = 600_000  # the cap, in updates
-    max_epochs: int | None = None  # a second cap
-    decay_share: float = 0.0  # the decay to 0 lasts this share of the updates so far ...
-    min_decay: int = 0  # ... and at least this many
-    validate_every: int = 200
-    validate_on: int | None = None  # problems per depth and equation count; None: all
+    warmup: int = 0  # updates over which the rate rises from 0
+    target: float = 1.0  # the rate starts to decay once every group validates at this accuracy
+    max_steps: int = 600_000  # the cap: the rate starts to decay after this many updates
+    max_epochs: int | None = None  # a second cap, in passes over the training data
+    decay_share: float = 0.0  # the rate's decay to 0 lasts this share of the updates so far
+    min_decay: int = 0  # the decay lasts at least this many updates
+    validate_every: int = 200  # updates between validations
+    validate_on: int | None = None  # problems of each group in a validation; None: all
     keep_best: bool = True  # end on the best validated weights, not the last
-    beta: float = 0.01
-    lambda_p: float = 0.25
-    regulariser: str = "kl"  # or "linear", as in the authors' code
+    beta: float = 0.01  # β, the weight of PonderNet's halting prior in the loss
+    lambda_p: float = 0.25  # λ_p, the prior's chance of halting at each step
+    regulariser: str = "kl"  # "kl" as in the paper, or "linear" as in the authors' code
     tau: float = 0.01  # ACT's price of a step
     last_step: float = 0.0  # PonderNet's loss also has this many times the last step's
     enough: float | None = None  # a model that starts with this on every group is left as it is

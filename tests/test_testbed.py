@@ -8,12 +8,13 @@ import pytest
 import torch
 
 import paperlib
+from helpers import ROOT
 from paperlib import config, halting
 from paperlib._plumbing import console
 from paperlib.config import SMOKE, TEXT_MARKS
 from paperlib.models import Ponder
-from paperlib.testbed import _tradeoff
-from paperlib.workspace import store
+from paperlib.testbed import _options, _tradeoff
+from paperlib.workspace import store, variants
 
 
 def first_bit(rng, size):
@@ -113,21 +114,28 @@ def test_by_group_and_the_worst_group_are_those_of_the_predictions(here):
             means.correct.idxmin(),
             means.correct.min(),
         )
+    assert table.worst_group.dtype == int
     line = paperlib.plot_by_group(groups).axes[0].lines[0]
     assert line.get_ydata().tolist() == groups.groupby("group").accuracy.mean().tolist()
 
 
-def test_each_exit_scores_what_solve_does_with_its_rule(chains):
-    model = paperlib.load("ponder")
+@pytest.mark.parametrize("name", ["loop", "ponder"])
+def test_each_exit_scores_what_solve_does_with_its_rule(name, chains):
+    model = paperlib.load(name)
     rows = _tradeoff.exits(model, chains.test).set_index(["exit", "threshold"])
-    for key, rule in {
-        ("PonderNet", 0.05): halting.cumulative(0.05),
+    rules = {
         ("confidence exit", 0.9): halting.confident(0.9),
-        ("convergence exit", 0.5): halting.converged(0.5),
-        ("fixed depth", 1): halting.fixed(1),
-    }.items():
+        ("convergence exit", 0.3): halting.converged(0.3),
+    }
+    if name == "ponder":
+        rules |= {
+            ("PonderNet", 0.05): halting.cumulative(0.05),
+            ("fixed depth", 1): halting.fixed(1),
+        }
+    for key, rule in rules.items():
         solved = paperlib.solve(model, chains.test, halt=rule)
         assert rows.loc[key].tolist() == pytest.approx([solved.correct.mean(), solved.steps.mean()])
+        assert solved.steps.min() < 6
 
 
 def test_tradeoff_has_the_exits_that_each_model_allows_and_is_stored(here, monkeypatch):
@@ -204,3 +212,23 @@ def test_a_notebook_shows_one_picture_of_the_curves_and_updates_it(here, monkeyp
     assert shown[0] == "new" and set(shown[1:]) == {b"\x89PNG"}
     paperlib.sweep(First, task=TASK, hidden=4, seeds="0-1", **here)
     assert shown.count("new") == 2
+
+
+def test_the_reference_of_options_is_whole_and_current():
+    table = paperlib.options().set_index("option")
+    assert set(table.index) == {name for name in variants.FIELDS if "pretraining" not in name}
+    assert table.index[table.meaning == ""].tolist() == []
+    assert table.default["batch_size"] == "32; in pretraining 64"
+    assert paperlib.options("paper").set_index("option").default["width"] == "512"
+    page = (ROOT / "docs" / "options.md").read_text("utf-8")
+    assert _options.as_markdown(paperlib.options()) in page, "run make publish"
+
+
+def test_a_module_without_steps_and_odd_values_still_give_plots_and_latex(here):
+    table = paperlib.sweep(First, task=TASK, hidden=4, activation=[None, ["$a", "b$"]], **here)
+    assert table.activation.tolist() == [None, ["$a", "b$"]]
+    figure = paperlib.plot_by_group(paperlib.by_group(table))
+    assert len(figure.axes) == 1 and figure._repr_png_().startswith(b"\x89PNG")
+    labels = paperlib.plot_sweep(table).axes[0].get_xticklabels()
+    assert [label.get_text() for label in labels] == ["None", "['$a', 'b$']"]
+    assert paperlib.to_latex(table).splitlines()[5].startswith(r"First & {[}'\$a', 'b\$'] & $")

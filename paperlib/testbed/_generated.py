@@ -51,7 +51,9 @@ def generated(
 
 
 def _sizes(part: str, given: Sizes) -> list[int]:
-    sizes = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    sizes: list[Any] = (
+        list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    )
     for size in sizes or [given]:
         check(f"each size in {part}", size, 0)
     if len(found := sorted(set(map(int, sizes)))) > text.MAX_GROUPS:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -33,7 +35,7 @@ def plot_sweep(table: pd.DataFrame, x: str | None = None) -> Figure:
             at = rows[x].map(str).map(place) + 0.5 * (i + 0.5) / len(styles) - 0.25
             intervals = np.array([effects.interval(seeds) for _, seeds in rows[y].groupby(at)])
             mean, *ends = intervals.clip(*((0, 1) if y == "accuracy" else (1, None))).T
-            look = styles[name] | {"linestyle": "", "capsize": 3, "label": name}
+            look: dict[str, Any] = styles[name] | {"linestyle": "", "capsize": 3, "label": name}
             handles[name] = ax.errorbar(sorted(set(at)), mean, abs(np.array(ends) - mean), **look)
             ax.scatter(at + 0.04, rows[y], s=8, c="black", zorder=3)
         ax.set(xlabel=x, ylabel=label, xlim=(-0.6, len(place) - 0.4))
@@ -42,12 +44,13 @@ def plot_sweep(table: pd.DataFrame, x: str | None = None) -> Figure:
     return _described(figure, table, title)
 
 
-def plot_by_group(groups: pd.DataFrame) -> Figure:
+def plot_by_group(groups: pd.DataFrame, label: str = "Group") -> Figure:
     """Accuracy and halting step for each group of `by_group`'s table, with a colour a variant."""
     groups, title = _named(groups, needs=("group", "by_group"))
     draw = _plotters.lines if is_numeric_dtype(groups.group) else _plotters.bars
     ys = [name for name in _LABELS if groups[name].notna().any()]
-    return _described(draw(groups, "group", ys, "variant", labels=_LABELS), groups, title)
+    figure = draw(groups, "group", ys, "variant", labels=_LABELS | {"group": label})
+    return _described(figure, groups, title)
 
 
 def plot_tradeoff(exits: pd.DataFrame) -> Figure:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
-from itertools import count
+from functools import cache, partial
+from itertools import chain, count
 from pathlib import Path
 
-from paperlib._plumbing import console
 from paperlib._plumbing.files import BadFile
 from paperlib.config import OWN, RunConfig
 from paperlib.workspace import _behaviour, store
@@ -36,46 +35,31 @@ def settled(configs: Sequence[RunConfig], results: Path) -> list[RunConfig]:
     """
     owners = {config.model.cls: OWN[config.model.cls] for config in configs if config.model.cls}
     stored = {label: _stored_labels(cls.__name__, results) for label, cls in owners.items()}
-    told: set[str] = set()
-
-    @cache
-    def is_current(stage: RunConfig, label: str) -> bool:
-        run, cls = Run.open(results / store.name(stage), stage), OWN[label]
-        if stage.model.cls.partition(".")[0] != label.partition(".")[0] and (
-            run.record.get("check", {}).get("code") != Outline(cls).digest
-        ):
-            return False
-        if what := changed(run, cls):
-            told.add(
-                f"{cls.__name__} has changed its {what} since {run.folder.name}, which is kept"
-            )
-        return not what
+    is_current = cache(partial(_is_current, results))
 
     def stages(config: RunConfig, label: str) -> list[RunConfig]:
         return [stage for stage in of_class(config, label).lineage() if store.find(stage, results)]
 
     def settle(config: RunConfig) -> RunConfig:
         cls = owners[label := config.model.cls]
-
-        def allowed(labels: Iterable[str]) -> Iterator[str]:
-            return (other for other in labels if owners.get(other, cls) is cls)
-
-        found = {other: stages(config, other) for other in allowed([label, *stored[label]])}
+        found = {other: stages(config, other) for other in [label, *stored[label]]}
         fullest = sorted(filter(found.get, found), key=lambda x: -len(found[x][-1].lineage()))
         current = (x for x in fullest if all(is_current(stage, label) for stage in found[x]))
-        free = (other for other in allowed(labels_like(label)) if not stages(config, other))
-        if not (chosen := next(current, None)):
-            chosen = next(free)
-            news.extend(sorted(told)[:1])
-        told.clear()
-        owners[chosen] = OWN[chosen] = cls
+        free = (other for other in labels_like(label) if not stages(config, other))
+        chosen = next(x for x in chain(current, free) if owners.setdefault(x, cls) is cls)
+        OWN[chosen] = cls
         return of_class(config, chosen)
 
-    news: list[str] = []
-    chosen = [settle(config) if config.model.cls else config for config in configs]
-    if news:
-        print(news[0], file=console.stream())
-    return chosen
+    return [settle(config) if config.model.cls else config for config in configs]
+
+
+def _is_current(results: Path, stage: RunConfig, label: str) -> bool:
+    """Whether the class with `label` has the code and the behaviour of that stored run."""
+    run, cls = Run.open(results / store.name(stage), stage), OWN[label]
+    reads_alike = stage.model.cls.partition(".")[0] == label.partition(".")[0]
+    if not (reads_alike or run.record.get("check", {}).get("code") == Outline(cls).digest):
+        return False
+    return not changed(run, cls)
 
 
 def _stored_labels(name: str, results: Path) -> list[str]:

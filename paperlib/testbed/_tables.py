@@ -21,7 +21,7 @@ _LATEX |= {c: f"\\text{name}{{}}" for c, name in (_SPELT | {"|": "bar"}).items()
 
 
 def outcome(run: Run) -> dict[str, Any]:
-    worst = _groups(run).sort_values("accuracy", kind="stable").iloc[0]
+    worst = _groups(run).sort_values("accuracy", kind="stable")
     return {
         "seed": run.config.seed,
         "accuracy": run.accuracy("test"),
@@ -29,8 +29,8 @@ def outcome(run: Run) -> dict[str, Any]:
         "updates": run.record["steps"],
         "seconds": run.record["seconds"],
         "stopped": run.record["stopped"],
-        "worst_group": worst.group,
-        "worst_accuracy": worst.accuracy,
+        "worst_group": worst.group.iloc[0],
+        "worst_accuracy": worst.accuracy.iloc[0],
         "folder": str(run.folder),
     }
 

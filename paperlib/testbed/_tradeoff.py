@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from paperlib import _recorder, evaluation, halting, tasks, tokens
+from paperlib.architectures import _act
 from paperlib.config import OWN
 from paperlib.models import config_of
 from paperlib.problems import Example
@@ -83,7 +84,7 @@ def _stops(recording: _recorder.Recording, method: str, depths: range) -> dict[E
         rules |= {("convergence exit", x): halting.converged(x) for x in TOLERANCES}
     rules |= {("fixed depth", n): halting.fixed(n) for n in depths}
     if method == "act":
-        rules["ACT", 1 - halting.ACT_SLACK] = halting.accumulated()
+        rules["ACT", 1 - _act.ACT_SLACK] = _act.accumulated()
     elif recording.halts.isfinite().any():
         rules |= {("PonderNet", x): halting.cumulative(x) for x in THRESHOLDS}
     return {key: recording.halting_step(rule).cpu() for key, rule in rules.items()}

@@ -233,7 +233,8 @@ def _mod_23(run: RunConfig, preset: Preset) -> RunConfig:
 
 MOD_23 = [Cell(kind, None, then=_mod_23) for kind in MODELS]
 
-DAMPED = "Damped-df4ad9a1dd79"  # the label of the class in `14_your_own`; editing that changes it
+# The labels of the class and the generated task in `14_your_own`. Editing either changes its label.
+DAMPED, GENERATED = "Damped-df4ad9a1dd79", "3c347639ed44"
 
 
 def parity() -> pd.DataFrame:
@@ -243,14 +244,19 @@ def parity() -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["input", "answer", "group"])
 
 
-def _on_parity(cls: str, run: RunConfig, _: Preset) -> RunConfig:
+def _on_parity(cls: str, source: str, run: RunConfig, _: Preset) -> RunConfig:
     run = varied(text.trained_on(text.register(parity()), run), {"max_steps": 800})
-    return replace(run, model=replace(run.model, cls=cls))
+    data = replace(run.data, source=source or run.data.source)
+    return replace(run, model=replace(run.model, cls=cls), data=data)
 
 
-# The sweeps of `14_your_own`, which are published so that it need not train.
+# Published so that `14_your_own` need not train. Programs may ask for the runs on `parity` too.
 YOUR_OWN = [Cell("ponder", TABLE1[1], then=changing(beta=beta)) for beta in (0.1, 0.01)]
-YOUR_OWN += [Cell("ponder", TABLE1[0], then=partial(_on_parity, cls)) for cls in ("", DAMPED)]
+YOUR_OWN += [
+    Cell("ponder", TABLE1[0], then=partial(_on_parity, cls, source))
+    for source in ("", GENERATED)
+    for cls in ("", DAMPED)
+]
 
 DIGITS = of_task("digits")
 EQUAL_STEPS = 6  # Ponder's mean on the first seed's validation problems, rounded up
