@@ -4,6 +4,8 @@ import re
 import sys
 from types import SimpleNamespace
 
+import matplotlib
+import pandas as pd
 import pytest
 
 import paperlib
@@ -40,6 +42,7 @@ def at_smoke_size(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "dask_jobqueue", jobs)
     monkeypatch.chdir(tmp_path)
     parity().head(100).to_csv("parity.csv", index=False)
+    parity().head(100).set_axis(["question", "target", "group"], axis=1).to_csv("mine.csv")
 
 
 @pytest.mark.filterwarnings("ignore:the option beta changes nothing")
@@ -48,7 +51,9 @@ def test_the_python_examples_run(page, at_smoke_size, monkeypatch):
     source, name = "\n".join(EXAMPLES[page]), f"<{page}>"
     monkeypatch.setitem(linecache.cache, name, (0, None, source.splitlines(True), name))
     given = {"__name__": "__main__", "paperlib": paperlib, "MyModel": MyModel}
-    exec(compile(source, name, "exec"), given)
+    given |= {"frame": pd.DataFrame({"question": ["a=1, a=?"]}), "matplotlib": matplotlib}
+    with matplotlib.rc_context():
+        exec(compile(source, name, "exec"), given)
 
 
 def test_the_readmes_example_prints_what_it_shows(capsys):

@@ -24,7 +24,8 @@ def test_every_released_name_is_in_its_place_and_takes_its_arguments(path):
         found = reduce(getattr, name.split("."), module)
         if parameters:
             now = [p for p in inspect.signature(found).parameters if p != "self"]
-            assert now[: len(parameters.split())] == parameters.split(), name
+            then = parameters.removesuffix(" options").split()  # `**options` stays the last
+            assert now[: len(then)] == then and set(parameters.split()) <= set(now), name
 
 
 @pytest.mark.parametrize(
