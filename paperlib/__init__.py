@@ -41,11 +41,14 @@ errors.shorten_tracebacks()
 
 # The top level takes what is not the paper's from these: typed text, other models, users' classes.
 handed.HOMES |= {
-    "as_problem": "paperlib.tasks._parser",
-    "POSITIONS": "paperlib.architectures._table",
-    "HALTING": "paperlib.architectures._table",
-    "specialise": "paperlib.architectures._table",
-    "recording": "paperlib.architectures._recordings",
+    "as_problem": "tasks._parser",
+    "input_of": "tasks._spelling",
+    "spelling": "tasks._spelling",
+    "vocabulary_for": "tasks._spelling",
+    "POSITIONS": "architectures._table",
+    "HALTING": "architectures._table",
+    "specialise": "architectures._table",
+    "recording": "architectures._recordings",
 }
 
 # Imported on first use, so that parsing, generating and `--help` do not wait for torch.

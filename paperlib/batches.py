@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from paperlib import tokens
+from paperlib._plumbing import handed
 from paperlib.config import ModelConfig, Recipe
 from paperlib.problems import Example, Problem
 
@@ -24,7 +25,7 @@ class Examples:
     def __init__(
         self, problems: Sequence[Example], config: ModelConfig, device: torch.device
     ) -> None:
-        texts = [tokens.input_of(p, config.vocabulary) or _unchanged(p) for p in problems]
+        texts = [handed.input_of(p, config.vocabulary) or _unchanged(p) for p in problems]
         self.source = tokens.encode(texts, config.vocabulary).to(device)
         self.answers = tokens.encode_answers(problems, config.vocabulary, config.answer_length)
         self.answers = self.answers.to(device)

@@ -7,25 +7,18 @@ entry in docs/options.md.
 
 from __future__ import annotations
 
-import numbers
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from paperlib._plumbing.checks import Settings, check, check_choice, plain_value
+
 VARIABLES = "abcde"
 VOCABULARY = "_^|$0123456789+=," + VARIABLES  # starts with [PAD], [CLS], [SEP], [END]
-MODULAR_VARIABLES = "abcdefghijkl"
-MODULAR_VOCABULARY = VOCABULARY.removesuffix(VARIABLES) + MODULAR_VARIABLES + "-*"
-DIGITS_VOCABULARY = "_^|$0123456789+=*"  # its models write leading zeros too
-TEXT_MARKS = (
-    "\0\1\2\3"  # the same four in the vocabulary of a user's task, whose text may use "_^|$"
-)
 MAX_EQUATIONS = 4
 MAX_PROBLEMS = 1_000_000  # of one depth in one data set
-MAX_SEED = 2**31 - 1
 MODELS = ("vanilla", "loop", "ponder")
-SHIPPED_MODELS = (*MODELS, "ponder-general", "ponder-modular", "ponder-digits", "ponder-deep")
 PONDER_DECODERS = ("restart", "carry")
 
 Setting = tuple[int, ...]  # problems of depth 1, 2 and 3, before the split
@@ -39,65 +32,7 @@ TABLE1: tuple[Setting, ...] = (
 FIGURES: Setting = (1000, 15000, 15000)
 BETAS = (0.1, 0.01, 0.001)
 PUBLISHED_SEEDS = (0, 1, 2, 3, 4)
-STUDY_SEEDS = PUBLISHED_SEEDS[:3]  # of controls and studies
-VERDICT_SEEDS = tuple(range(10, 22))  # trained after the rules that judge them were committed
 TUNING_SEED = 100  # recipes and β are chosen on seeds from here up, never on published ones
-
-# Users' classes and examples that this process has met. A label has a digest of what it names.
-# Under a run's key is what its class did when the run was asked for.
-OWN: dict[str, Any] = {}
-
-
-def check(name: str, value: Any, low: int, high: int = MAX_SEED) -> None:
-    """Raise `ValueError` unless `value` is a whole number from `low` to `high`."""
-    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not (whole and low <= value <= high):
-        limits = f"from {low:,} to {high:,}"
-        raise ValueError(f"{name} must be a whole number {limits}, not {value!r}")
-
-
-def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
-    """Raise `ValueError` unless `value` is one of `choices`."""
-    if value not in (choices := list(choices)):
-        raise ValueError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
-
-
-def plain_value(value: Any) -> Any:
-    """NumPy's numbers as Python's, and an array or a list as a tuple."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return tuple(map(plain_value, value)) if isinstance(value, list | tuple) else value
-
-
-# No number in a config is negative. These have a narrower range.
-_COUNTS = (
-    "width heads feed_forward steps answer_length max_equations modulus chains batch_size "
-    "easy_repeats repeats loops max_steps validate_every validate_on"
-)
-_LIMITS = {
-    "above 0": ("rate clip max_epochs lambda_p sinusoid_base", lambda x: x > 0),
-    "below 1": ("dropout momentum lambda_p", lambda x: x < 1),
-    "at most 1": ("alike zeros enough", lambda x: x <= 1),
-}
-
-
-def _check_range(name: str, value: Any) -> None:
-    if name in _COUNTS.split():
-        check(name, value, 1)
-    limits = {text: holds for text, (names, holds) in _LIMITS.items() if name in names.split()}
-    limits = limits if "above 0" in limits else {"at least 0": lambda x: x >= 0} | limits
-    if not (isinstance(value, numbers.Real) and all(holds(value) for holds in limits.values())):
-        raise ValueError(f"{name} must be {' and '.join(limits)}, not {value!r}")
-
-
-class _Settings:
-    def __post_init__(self) -> None:
-        ours = next(cls for cls in type(self).__mro__ if cls.__module__ == __name__)
-        for name, value in vars(self).items():
-            object.__setattr__(self, name, value := plain_value(value))
-            kind = ours.__annotations__.get(name, "")  # a user's subclass may have more fields
-            if kind.startswith(("int", "float", "tuple")) and not (value is None and "|" in kind):
-                for number in value if isinstance(value, tuple) else [value]:
-                    _check_range(name, number)
 
 
 def as_setting(setting: Sequence[int] | str) -> Setting:
@@ -124,22 +59,8 @@ def setting_name(setting: Setting | None) -> str:
     return "/".join(f"{n / 1000:g}K" if n >= 500 and n % 100 == 0 else str(n) for n in setting)
 
 
-def as_seeds(seeds: int | str | Iterable[int]) -> tuple[int, ...]:
-    """Read `3`, `[0, 1]`, `"0-4"`, `"0,2,5"` or `"[0, 1]"`."""
-    items = seeds if isinstance(seeds, Iterable) and not isinstance(seeds, str) else [seeds]
-    text = re.sub(r"\s*[-–]\s*", "-", ",".join(map(str, items)).strip("[] "))
-    found: list[int] = []
-    for part in re.split(r"[,\s]+", text):
-        match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
-        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not 0 < len(span) <= 1000:
-            raise ValueError(f"seeds must look like 0, 0-4 or 0,2,5 (1,000 at most), not {seeds!r}")
-        found += span
-    return tuple(sorted(set(found)))
-
-
 @dataclass(frozen=True)
-class DataConfig(_Settings):
+class DataConfig(Settings):
     """Each of `tasks.TASKS` uses some of these fields, and refuses the others."""
 
     setting: Setting | None = None  # None: the pretraining sums
@@ -163,7 +84,7 @@ class DataConfig(_Settings):
 
 
 @dataclass(frozen=True)
-class ModelConfig(_Settings):
+class ModelConfig(Settings):
     kind: str = "ponder"
     width: int = 512  # the size of a position's state
     heads: int = 8  # attention heads
@@ -199,7 +120,7 @@ class ModelConfig(_Settings):
 
 
 @dataclass(frozen=True)
-class Recipe(_Settings):
+class Recipe(Settings):
     """How one phase trains. The learning rate is held until the target or the cap, then decays."""
 
     optimiser: str = "adam"  # "adam", or "muon": Muon on the layers' matrices, Adam on the rest
@@ -236,7 +157,7 @@ class Recipe(_Settings):
 
 
 @dataclass(frozen=True)
-class RunConfig(_Settings):
+class RunConfig(Settings):
     model: ModelConfig
     data: DataConfig
     recipe: Recipe

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from paperlib import _recorder, halting, positions, tokens
 from paperlib._plumbing import devices, handed
-from paperlib.config import TEXT_MARKS, check
+from paperlib.config import check
 from paperlib.models import Ponder, Transformer, config_of, device_of
 from paperlib.problems import Example
 
@@ -155,7 +155,7 @@ def batches(model: nn.Module, problems: Sequence[Example]) -> Iterator[tuple[lis
     """Batches of one length and step count each, so that nothing is spent on padding."""
     config = config_of(model)
     vocabulary, steps = config.vocabulary, partial(positions.of(config).steps, config)
-    texts = {i: text for i, p in enumerate(problems) if (text := tokens.input_of(p, vocabulary))}
+    texts = {i: text for i, p in enumerate(problems) if (text := handed.input_of(p, vocabulary))}
     shapes = {i: (len(text), steps(problems[i])) for i, text in texts.items()}
     for (length, _), group in groupby(sorted(texts, key=shapes.__getitem__), shapes.__getitem__):
         rows, size = list(group), max(1, BATCH_CHARACTERS // length)
@@ -165,13 +165,13 @@ def batches(model: nn.Module, problems: Sequence[Example]) -> Iterator[tuple[lis
 
 
 def _table(problems: Sequence[Example], predictions: list[Any], vocabulary: str) -> pd.DataFrame:
-    answers, is_text = [p.answer for p in problems], vocabulary.startswith(TEXT_MARKS)
+    answers, dtype = [p.answer for p in problems], handed.spelling(vocabulary).dtype
     correct = [None if b is None else a == b for a, b in zip(predictions, answers, strict=True)]
     return pd.DataFrame(
         {
             "problem": [str(problem) for problem in problems],
-            "prediction": pd.array(predictions, dtype="string" if is_text else "Int64"),
-            "answer": pd.array(answers, dtype="string" if is_text else "int64"),
+            "prediction": pd.array(predictions, dtype=dtype),
+            "answer": pd.array(answers, dtype=dtype.lower()),
             "correct": pd.array(correct, dtype="boolean" if None in correct else "bool"),
         }
     )

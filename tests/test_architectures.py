@@ -12,9 +12,10 @@ import paperlib
 from helpers import STYLES, problem_for, tensors, tiny
 from paperlib import _recorder, evaluation, halting, tasks, tokens
 from paperlib.architectures._building import build_model
-from paperlib.config import MODELS, MODULAR_VOCABULARY, PLAIN, SMOKE, DataConfig
+from paperlib.config import MODELS, PLAIN, SMOKE, DataConfig
 from paperlib.models import Loop, Ponder
 from paperlib.tasks import deep, digits
+from paperlib.tasks._vocabularies import MODULAR_VOCABULARY
 from paperlib.training import outputs
 
 SMALL = {"width": 16, "feed_forward": 16}

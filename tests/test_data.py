@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from paperlib import Dataset, data, make_dataset, make_sums, parse, tasks, tokens
-from paperlib.config import FIGURES, MAX_PROBLEMS, VOCABULARY, DataConfig, as_seeds, as_setting
+from paperlib._plumbing.checks import as_seeds
+from paperlib.config import FIGURES, MAX_PROBLEMS, VOCABULARY, DataConfig, as_setting
 
 
 @settings(max_examples=60)

@@ -9,9 +9,10 @@ import paperlib
 from helpers import command, tensors
 from paperlib import evaluation, parse, tasks, tokens
 from paperlib.architectures._building import build_model
-from paperlib.config import DIGITS_VOCABULARY, LAPTOP, MODELS, SMOKE, DataConfig
+from paperlib.config import LAPTOP, MODELS, SMOKE, DataConfig
 from paperlib.studies import _digits
 from paperlib.tasks import deep, digits
+from paperlib.tasks._vocabularies import DIGITS_VOCABULARY
 from paperlib.training import outputs
 from paperlib.workspace import trained, variants
 from paperlib.workspace._cells import DEEP

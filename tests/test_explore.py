@@ -17,12 +17,13 @@ from helpers import ROOT, problem_for, tiny
 from paperlib import halting, parse, tokens
 from paperlib._plumbing import errors
 from paperlib.commands import panel as panels
-from paperlib.config import SHIPPED_MODELS, TEXT_MARKS
 from paperlib.models import Ponder
 from paperlib.studies import _harder as harder
 from paperlib.studies import _playground as playground
 from paperlib.studies import _variables as variables
+from paperlib.tasks._vocabularies import TEXT_MARKS
 from paperlib.workspace._lab import Lab
+from paperlib.workspace._published import SHIPPED_MODELS
 
 DEEP = "a=3, b=a*4, c=2-b, d=c+1, e=d*3, f=e-2, f=? mod 7"
 SIX = "a=1, b=1, c=1, d=1, e=1, f=7, f=?"

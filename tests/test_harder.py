@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 import paperlib
 from helpers import made_up_depths, tensors, tiny
 from paperlib import parse, tasks, tokens
-from paperlib.config import LAPTOP, MODULAR_VOCABULARY, SMOKE
+from paperlib.config import LAPTOP, SMOKE
 from paperlib.studies import _harder as harder
 from paperlib.studies import _playground as playground
 from paperlib.tasks import modular
+from paperlib.tasks._vocabularies import MODULAR_VOCABULARY
 from paperlib.training import outputs
 from paperlib.workspace._catalogue import SHIPPED
 from paperlib.workspace._cells import MODULAR_SEARCH as SEARCH

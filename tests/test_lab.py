@@ -14,9 +14,10 @@ from helpers import DATA, tiny
 from paperlib import data, halting
 from paperlib._plumbing import devices, files
 from paperlib.commands import notebooks
-from paperlib.config import LAPTOP, MODULAR_VOCABULARY, SMOKE, DataConfig
+from paperlib.config import LAPTOP, SMOKE, DataConfig
 from paperlib.report import plots
 from paperlib.tasks import mixed, modular
+from paperlib.tasks._vocabularies import MODULAR_VOCABULARY
 from paperlib.workspace import store
 from paperlib.workspace._lab import PARAMETERS, Lab
 

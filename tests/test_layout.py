@@ -13,7 +13,7 @@ from paperlib._plumbing import aliases
 PACKAGE = ROOT / "paperlib"
 ORDER = (
     "__version__ _plumbing config problems data tokens batches halting positions layers models "
-    "optimisers training decoding _recorder evaluation experiments "
+    "optimisers training decoding _recorder evaluation "
     "tasks architectures workspace report testbed studies commands __init__ __main__"
 )
 LIVE = {

@@ -13,7 +13,7 @@ import paperlib
 from helpers import ROOT
 from paperlib import evaluation, parse, tasks
 from paperlib.commands import notebooks, publish
-from paperlib.config import BETA_SEARCH, LAPTOP, PAPER, PLAIN, TABLE1, TUNING_SEED, VERDICT_SEEDS
+from paperlib.config import BETA_SEARCH, LAPTOP, PAPER, PLAIN, TABLE1, TUNING_SEED
 from paperlib.report import _halts as halts
 from paperlib.report import _verdicts as verdicts
 from paperlib.studies import _harder as harder
@@ -21,6 +21,7 @@ from paperlib.studies._controls import is_full_size
 from paperlib.workspace import _cells, store
 from paperlib.workspace._catalogue import SHIPPED
 from paperlib.workspace._lab import Lab, choose_beta
+from paperlib.workspace._published import VERDICT_SEEDS
 from paperlib.workspace.variants import varied
 
 

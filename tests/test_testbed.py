@@ -11,8 +11,9 @@ import paperlib
 from helpers import ROOT
 from paperlib import config, halting
 from paperlib._plumbing import console
-from paperlib.config import SMOKE, TEXT_MARKS
+from paperlib.config import SMOKE
 from paperlib.models import Ponder
+from paperlib.tasks._vocabularies import TEXT_MARKS
 from paperlib.testbed import _options, _tradeoff
 from paperlib.workspace import store, variants
 

@@ -12,10 +12,11 @@ from paperlib import Dataset, data, tasks, training
 from paperlib._plumbing.files import BadFile
 from paperlib.architectures._building import build_model
 from paperlib.batches import Examples, batch_order
-from paperlib.config import LAPTOP, MODELS, PAPER, SMOKE, TEXT_MARKS
+from paperlib.config import LAPTOP, MODELS, PAPER, SMOKE
 from paperlib.models import Loop
 from paperlib.optimisers import Muon
 from paperlib.problems import Text
+from paperlib.tasks._vocabularies import TEXT_MARKS
 from paperlib.workspace import _train, runs, store
 
 QUICK = SMOKE.fine_tuning

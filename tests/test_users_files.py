@@ -10,8 +10,8 @@ import pytest
 import paperlib
 from helpers import tiny
 from paperlib.commands import cli
-from paperlib.config import TEXT_MARKS
 from paperlib.tasks import text
+from paperlib.tasks._vocabularies import TEXT_MARKS
 from paperlib.testbed import _sweep
 from paperlib.workspace import variants
 

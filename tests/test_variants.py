@@ -11,7 +11,6 @@ from paperlib.commands import cli, notebooks
 from paperlib.config import (
     FIGURES,
     LAPTOP,
-    MODULAR_VOCABULARY,
     PAPER,
     PLAIN,
     SMOKE,
@@ -21,10 +20,11 @@ from paperlib.config import (
     Stage,
     in_stages,
 )
-from paperlib.experiments import ROW3, Cell
+from paperlib.tasks._vocabularies import MODULAR_VOCABULARY
 from paperlib.testbed import _sweep
 from paperlib.workspace import store
 from paperlib.workspace._catalogue import EXPERIMENTS, SHIPPED, of_notebook
+from paperlib.workspace._experiments import ROW3, Cell
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.variants import changing, varied
 

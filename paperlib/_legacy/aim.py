@@ -1,5 +1,4 @@
 """The paper's aim, as two claims: Ponder thinks longer (H2), and generalises better (H3)."""
-# mypy: disable-error-code="arg-type, attr-defined, misc"
 
 from __future__ import annotations
 

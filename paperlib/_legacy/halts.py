@@ -1,5 +1,4 @@
 """Figures 3 and 4 in full: the mass of p_n, where it halts, and where its answer has settled."""
-# mypy: disable-error-code="arg-type, attr-defined, misc"
 
 from __future__ import annotations
 

@@ -1,5 +1,4 @@
 """Variants and tests that better ones replace. Programs may still ask for them."""
-# mypy: disable-error-code="attr-defined, import-not-found"
 
 from __future__ import annotations
 

@@ -1,5 +1,4 @@
 """Every verdict together: C1–C3 from Table 1, and the others from the studies' cases."""
-# mypy: disable-error-code="arg-type, attr-defined, misc"
 
 from __future__ import annotations
 

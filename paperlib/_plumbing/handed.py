@@ -14,4 +14,4 @@ HOMES: dict[str, str] = {}
 def __getattr__(name: str) -> Any:
     if name not in HOMES:
         raise AttributeError(f"no wing hands over {name!r}")
-    return globals().setdefault(name, getattr(import_module(HOMES[name]), name))
+    return globals().setdefault(name, getattr(import_module(f"paperlib.{HOMES[name]}"), name))

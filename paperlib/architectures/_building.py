@@ -8,8 +8,9 @@ from collections.abc import Collection
 from typing import Any
 
 from paperlib._plumbing import chance
-from paperlib.config import OWN, ModelConfig
+from paperlib.config import ModelConfig
 from paperlib.models import Loop, Ponder, Transformer, Vanilla
+from paperlib.tasks._own import OWN
 
 CLASSES = {cls.kind: cls for cls in (Vanilla, Loop, Ponder)}
 

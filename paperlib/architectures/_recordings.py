@@ -77,7 +77,7 @@ class ByForward(Recording):
         return decoding.greedy(self.model, decoder, self.source[rows])
 
     @cached_property
-    def x(self) -> Any:  # type: ignore[override]
+    def x(self) -> Any:
         if not isinstance(self.model, Transformer):
             raise ValueError("its states need a paperlib model, or a subclass of one")
         return self.model.embed(self.source)

@@ -25,7 +25,7 @@ HALTING = {"ponder": halting._PonderNet(), "act": _act.Act()}
 
 # Each class overrides a method or two of a model or a layer, and any of them combine. An earlier
 # row wraps a later one.
-CHANGES: dict[type[nn.Module], Callable[[ModelConfig], Any]] = {
+CHANGES: dict[Any, Callable[[ModelConfig], Any]] = {
     _modular.Normalised: lambda config: config.normalise,
     _deep.Noisy: lambda config: config.noise,
     _deep.Afresh: lambda config: config.afresh,
@@ -43,7 +43,7 @@ def specialise(module: nn.Module, config: ModelConfig) -> None:
 
     They go beneath a user's subclass, so its `super()` calls reach them.
     """
-    cls = declared(module)
+    cls: Any = declared(module)
     wanted = (change for change, is_wanted in CHANGES.items() if is_wanted(config))
     changes = tuple(c for c in wanted if issubclass(cls, _changed_by(c)) and c not in cls.__mro__)
     module.__class__ = _combined(cls, changes) if changes else cls

@@ -13,7 +13,8 @@ from typing import NoReturn
 
 from paperlib import __version__
 from paperlib._plumbing.files import BadFile
-from paperlib.config import MODELS, PRESETS, SHIPPED_MODELS
+from paperlib.config import MODELS, PRESETS
+from paperlib.workspace._published import SHIPPED_MODELS
 
 
 class _Parser(argparse.ArgumentParser):

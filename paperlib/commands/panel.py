@@ -14,21 +14,16 @@ from torch import nn
 
 from paperlib import data, tasks
 from paperlib._plumbing import errors
-from paperlib.config import (
-    DIGITS_VOCABULARY,
-    MODULAR_VARIABLES,
-    SHIPPED_MODELS,
-    TEXT_MARKS,
-    VARIABLES,
-    DataConfig,
-)
+from paperlib.config import VARIABLES, DataConfig
 from paperlib.models import config_of
 from paperlib.problems import BadProblem, Example, Problem
 from paperlib.studies import _playground as thought
 from paperlib.tasks import deep, digits, modular
 from paperlib.tasks._parser import parse
+from paperlib.tasks._vocabularies import DIGITS_VOCABULARY, MODULAR_VARIABLES, TEXT_MARKS
 from paperlib.tasks.mixed import GENERAL_DATA
 from paperlib.workspace import trained
+from paperlib.workspace._published import SHIPPED_MODELS
 
 EXAMPLE, MODULAR_EXAMPLE = "a=40, c=b+9, b=a+12, b=?", "a=3, b=a*4, c=2-b, c=? mod 7"
 AUTOMATIC, YOURS = "automatic", "yours"

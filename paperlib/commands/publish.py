@@ -13,12 +13,13 @@ import nbformat
 
 from paperlib._plumbing import files
 from paperlib.commands import gpu_results, notebooks
-from paperlib.config import FAITHFUL, VERDICT_SEEDS, RunConfig
+from paperlib.config import FAITHFUL, RunConfig
 from paperlib.studies import _controls
 from paperlib.workspace import locations, store
 from paperlib.workspace._catalogue import ALSO_PUBLISHED, EXPERIMENTS, SHIPPED
 from paperlib.workspace._cells import table1_of
 from paperlib.workspace._lab import Lab
+from paperlib.workspace._published import VERDICT_SEEDS
 
 _FAITHFUL = {step for config in table1_of(FAITHFUL) for step in config.lineage()}
 

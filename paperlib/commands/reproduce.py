@@ -19,12 +19,12 @@ from paperlib.config import (
     check_choice,
     setting_name,
 )
-from paperlib.experiments import PAPER_CELLS
 from paperlib.report import analysis
 from paperlib.tasks.chains import check_setting
 from paperlib.testbed import _sweep as sweeps
 from paperlib.workspace import estimates, locations, scheduling, store, variants
 from paperlib.workspace._catalogue import UNTRAINED, of_notebook
+from paperlib.workspace._experiments import PAPER_CELLS
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.progress import duration
 

@@ -14,10 +14,11 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
-from paperlib.config import SHIPPED_MODELS, TEXT_MARKS
 from paperlib.problems import Example
 from paperlib.tasks import _rows as rows
 from paperlib.tasks._parser import parse
+from paperlib.tasks._vocabularies import TEXT_MARKS
+from paperlib.workspace._published import SHIPPED_MODELS
 
 CHUNK = 10_000  # problems held at once
 COLUMNS = ("problem", "problems", "input", "question")  # a header names the one to read

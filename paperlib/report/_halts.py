@@ -9,11 +9,11 @@ import pandas as pd
 import torch
 
 from paperlib import evaluation, halting, tasks
-from paperlib.config import VERDICT_SEEDS
 from paperlib.report import analysis
 from paperlib.report._tables import Study
 from paperlib.report.analysis import GROUP
 from paperlib.workspace._lab import Lab
+from paperlib.workspace._published import VERDICT_SEEDS
 from paperlib.workspace.store import Run
 
 # Figures 3 and 4, by what each varies: the problems that it shows, and the unit of its slope.

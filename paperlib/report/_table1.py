@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from paperlib.config import MODELS, PUBLISHED_SEEDS, STUDY_SEEDS
+from paperlib.config import MODELS, PUBLISHED_SEEDS
 from paperlib.report import analysis
 from paperlib.report.analysis import PAPER_TABLE1
 from paperlib.workspace import store, variants
 from paperlib.workspace._cells import PLAIN_ATTEMPTS, PLAIN_SEARCH
 from paperlib.workspace._lab import Lab, choose_beta
+from paperlib.workspace._published import STUDY_SEEDS
 from paperlib.workspace.store import Run
 
 SEEDS = {"plain": STUDY_SEEDS, "faithful": STUDY_SEEDS, "laptop": PUBLISHED_SEEDS}

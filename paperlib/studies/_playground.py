@@ -21,6 +21,7 @@ from paperlib.problems import BadProblem, Example, Problem
 from paperlib.report import plots
 from paperlib.report.analysis import DASH
 from paperlib.tasks._parser import NAME
+from paperlib.tasks._spelling import input_of
 from paperlib.workspace.trained import caveat, load
 
 RIGHT, WRONG, NEEDED = plots.PALETTE[2], plots.PALETTE[4], "#CFE6F5"
@@ -78,7 +79,7 @@ def think(model: nn.Module, problem: Example) -> Thought:
     """The attention shown is that of the question's position, of its variable or, in a user's
     task, of [CLS]. Where each column writes a digit, it is their mean."""
     config = config_of(model)
-    if not (text := tokens.input_of(problem, config.vocabulary)):
+    if not (text := input_of(problem, config.vocabulary)):
         raise BadProblem(caveat(model, problem))
     source = tokens.encode([text], config.vocabulary).to(device_of(model))
     with evaluation.evaluating(twin := _twin(model)):

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from paperlib.config import LAPTOP, MODULAR_VOCABULARY, DataConfig, Preset, RunConfig, Stage
+from paperlib.config import LAPTOP, DataConfig, Preset, RunConfig, Stage
 from paperlib.tasks._stages import through
+from paperlib.tasks._vocabularies import MODULAR_VOCABULARY
 
 MODULUS = 7  # of the shipped model
 TRAINED_DEPTH = 4
@@ -44,7 +45,7 @@ def stage(chains: tuple[int, ...], setting: tuple[int, ...], **recipe: Any) -> S
     """Problems with those `chains`, `setting` of each depth. Shallower ones get fewer steps."""
     loops = tuple(n - TRAINED_DEPTH + len(setting) for n in range(6, LAYERS + 1))
     data = DataConfig(setting, modulus=MODULUS, chains=chains)
-    return Stage(MODEL, data, replace(RECIPE, **{"loops": loops} | recipe))
+    return Stage(MODEL, data, replace(replace(RECIPE, loops=loops), **recipe))
 
 
 _LAST = TO_THE_END | {"loops": tuple(range(6, 15)), "min_decay": 3000}

@@ -7,19 +7,11 @@ from dataclasses import replace
 from functools import cache
 from itertools import combinations_with_replacement, product
 
-from paperlib.config import (
-    DIGITS_VOCABULARY,
-    DataConfig,
-    ModelConfig,
-    Preset,
-    Recipe,
-    RunConfig,
-    Stage,
-    check,
-)
+from paperlib.config import DataConfig, ModelConfig, Preset, Recipe, RunConfig, Stage, check
 from paperlib.data import TEST_SHARE, VALIDATION_SHARE, Dataset
 from paperlib.problems import Problem
 from paperlib.tasks._stages import through
+from paperlib.tasks._vocabularies import DIGITS_VOCABULARY
 from paperlib.tasks.base import Task
 
 DIGITS = 3

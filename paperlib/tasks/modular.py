@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import random
 
-from paperlib.config import MODULAR_VARIABLES, DataConfig, Preset, RunConfig, check, check_choice
+from paperlib.config import DataConfig, Preset, RunConfig, check, check_choice
 from paperlib.data import Dataset, as_random
 from paperlib.problems import OPERATORS, Equation, Operand, Problem
 from paperlib.tasks import _curriculum
+from paperlib.tasks._vocabularies import MODULAR_VARIABLES
 from paperlib.tasks.base import Task
 from paperlib.tasks.chains import why_not_chains
 

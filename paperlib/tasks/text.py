@@ -11,10 +11,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from paperlib.config import OWN, TEXT_MARKS, DataConfig, ModelConfig, RunConfig
+from paperlib.config import DataConfig, ModelConfig, RunConfig
 from paperlib.data import TEST_SHARE, VALIDATION_SHARE, Dataset
 from paperlib.problems import Text
 from paperlib.tasks import _rows as rows
+from paperlib.tasks._own import OWN
+from paperlib.tasks._vocabularies import TEXT_MARKS
 from paperlib.tasks.base import Task
 
 MAX_CHARACTERS = {"input": 256, "answer": 32}

@@ -8,7 +8,7 @@ import re
 import pandas as pd
 
 from paperlib.config import PRESETS, check_choice
-from paperlib.experiments import ROW3
+from paperlib.workspace._experiments import ROW3
 from paperlib.workspace.variants import FIELDS
 
 

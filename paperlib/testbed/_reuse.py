@@ -10,7 +10,8 @@ from itertools import chain, count
 from pathlib import Path
 
 from paperlib._plumbing.files import BadFile
-from paperlib.config import OWN, RunConfig
+from paperlib.config import RunConfig
+from paperlib.tasks._own import OWN
 from paperlib.workspace import _behaviour, store
 from paperlib.workspace._copies import Outline, copied
 from paperlib.workspace.store import Run

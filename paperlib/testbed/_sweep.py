@@ -23,7 +23,6 @@ from paperlib.architectures._building import CLASSES, arguments_of, build_model,
 from paperlib.batches import Examples
 from paperlib.config import (
     MODELS,
-    OWN,
     TABLE1,
     Preset,
     RunConfig,
@@ -31,15 +30,16 @@ from paperlib.config import (
     check_choice,
     setting_name,
 )
-from paperlib.experiments import Cell
 from paperlib.models import Transformer
 from paperlib.report import analysis
 from paperlib.tasks import text
+from paperlib.tasks._own import OWN
 from paperlib.tasks.chains import check_setting
 from paperlib.testbed import _reuse
 from paperlib.testbed._reuse import of_class
 from paperlib.testbed._tables import outcome
 from paperlib.workspace import _behaviour, own, progress, scheduling, store, variants
+from paperlib.workspace._experiments import Cell
 from paperlib.workspace._lab import Lab, choose_beta
 from paperlib.workspace._train import loss_of
 from paperlib.workspace.store import Run

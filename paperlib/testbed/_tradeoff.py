@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from paperlib import _recorder, evaluation, halting, tasks, tokens
 from paperlib.architectures import _act
-from paperlib.config import OWN
 from paperlib.models import config_of
 from paperlib.problems import Example
 from paperlib.report._tables import Study
+from paperlib.tasks._own import OWN
 from paperlib.testbed._tables import for_each_run
 from paperlib.workspace import _behaviour, locations
 from paperlib.workspace._copies import copied

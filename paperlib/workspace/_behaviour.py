@@ -23,10 +23,12 @@ from paperlib import evaluation, tasks
 from paperlib._plumbing import chance, devices, files
 from paperlib.architectures._building import build_model
 from paperlib.batches import Examples
-from paperlib.config import OWN, TEXT_MARKS, DataConfig, ModelConfig, Recipe, RunConfig
+from paperlib.config import DataConfig, ModelConfig, Recipe, RunConfig
 from paperlib.models import as_steps, device_of
 from paperlib.problems import Example, Text
+from paperlib.tasks._own import OWN
 from paperlib.tasks._parser import parse
+from paperlib.tasks._vocabularies import TEXT_MARKS
 from paperlib.tokens import prefix_of
 from paperlib.workspace import store
 from paperlib.workspace._copies import Outline, copied

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from paperlib.config import BETA_SEARCH, FIGURES, PUBLISHED_SEEDS, STUDY_SEEDS, VERDICT_SEEDS
-from paperlib.experiments import PAPER_CELLS, ROW4, SHIPPED_CELLS, Cell
+from paperlib.config import BETA_SEARCH, FIGURES, PUBLISHED_SEEDS
 from paperlib.workspace import _cells
 from paperlib.workspace._cells import CONTROLS, DEEP, DIGITS, GENERAL, MODULAR
+from paperlib.workspace._experiments import PAPER_CELLS, ROW4, SHIPPED_CELLS, Cell
+from paperlib.workspace._published import STUDY_SEEDS, VERDICT_SEEDS
 
 
 class Experiment(NamedTuple):

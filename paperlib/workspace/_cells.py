@@ -18,7 +18,6 @@ from paperlib.config import (
     LAPTOP,
     MODELS,
     PLAIN,
-    STUDY_SEEDS,
     TABLE1,
     TUNING_SEED,
     Preset,
@@ -27,9 +26,10 @@ from paperlib.config import (
     Stage,
     in_stages,
 )
-from paperlib.experiments import ROW3, ROW4, Cell
 from paperlib.tasks import TASKS, _curriculum, text
 from paperlib.tasks.mixed import GENERAL_DATA
+from paperlib.workspace._experiments import ROW3, ROW4, Cell
+from paperlib.workspace._published import STUDY_SEEDS
 from paperlib.workspace.variants import PRETRAINING, Options, changing, varied
 
 

@@ -14,10 +14,12 @@ from matplotlib.figure import Figure
 
 from paperlib import config
 from paperlib._plumbing import devices, files
-from paperlib.config import PRESETS, RunConfig, Setting
-from paperlib.experiments import PAPER_CELLS, Cell
+from paperlib._plumbing.checks import as_seeds
+from paperlib.config import PRESETS, RunConfig, Setting, check, check_choice
 from paperlib.workspace import locations, scheduling, store, variants
 from paperlib.workspace._catalogue import EXPERIMENTS
+from paperlib.workspace._experiments import PAPER_CELLS, Cell
+from paperlib.workspace._published import STUDY_SEEDS, VERDICT_SEEDS
 from paperlib.workspace.store import Run
 
 Cells = str | Iterable[Cell | tuple[str, Setting | None]]  # a string names an experiment
@@ -39,9 +41,9 @@ class Lab:
         scheduler: str | None = None,
         overrides: str | Mapping[str, Any] | None = None,
     ) -> None:
-        config.check_choice("preset", preset, PRESETS)
+        check_choice("preset", preset, PRESETS)
         if workers is not None:
-            config.check("workers", workers, 1, 1024)
+            check("workers", workers, 1, 1024)
         if scheduler is None:
             devices.resolve(device)
         elif not isinstance(scheduler, str) or not scheduler.strip():
@@ -54,12 +56,12 @@ class Lab:
         self.out = locations.workspace(preset, out) if self.trains or out is not None else None
         self.results = (self.out if self.trains and self.out else locations.published()) / "results"
         available = (0,) if self.trains else config.PUBLISHED_SEEDS
-        self.seeds = available if seeds is None else config.as_seeds(seeds)
+        self.seeds = available if seeds is None else as_seeds(seeds)
         self.chose_seeds = seeds is not None
-        if not self.trains and not set(self.seeds) <= {*available, *config.VERDICT_SEEDS}:
+        if not self.trains and not set(self.seeds) <= {*available, *VERDICT_SEEDS}:
             raise ValueError(
                 f"seeds {seeds!r} are not all published; those are {list(available)}, and "
-                f"{min(config.VERDICT_SEEDS)}–{max(config.VERDICT_SEEDS)} for some studies"
+                f"{min(VERDICT_SEEDS)}–{max(VERDICT_SEEDS)} for some studies"
             )
         variants.varied(self.preset.run("ponder", config.FIGURES), self.overrides)
 
@@ -73,7 +75,7 @@ class Lab:
         for name, value in () if "lab" in namespace else namespace.items():
             is_plain = isinstance(value, str | int | float | list | dict | None)
             if is_plain and not name.startswith(("_", "PAPERMILL_")) and name not in ("In", "Out"):
-                config.check_choice("parameter", name, PARAMETERS)
+                check_choice("parameter", name, PARAMETERS)
         return cls(**{name: namespace[name] for name in PARAMETERS})
 
     def __repr__(self) -> str:
@@ -107,11 +109,11 @@ class Lab:
 
     def for_studies(self, cells: str | None = None) -> Lab:
         """This lab for controls and studies, most of whose `cells` are published on fewer seeds."""
-        published: Sequence[int] = config.STUDY_SEEDS
+        published: Sequence[int] = STUDY_SEEDS
         if isinstance(cells, str) and cells not in PAPER_CELLS:
-            config.check_choice("experiment", cells, EXPERIMENTS)
+            check_choice("experiment", cells, EXPERIMENTS)
             published = EXPERIMENTS[cells].seeds
-        if not self.trains and min(published) in config.VERDICT_SEEDS:  # a verdict needs them all
+        if not self.trains and min(published) in VERDICT_SEEDS:  # a verdict needs them all
             return self.on_seeds(published)
         if not (seeds := [s for s in self.seeds if self.trains or s in published]):
             raise ValueError(f"these studies are published for seeds {list(published)} only")
@@ -120,7 +122,7 @@ class Lab:
     def candidates(self, cells: Cells) -> list[list[RunConfig]]:
         """For each cell and seed, its config; for Ponder, one for each of the preset's β."""
         if isinstance(cells, str):
-            config.check_choice("experiment", cells, EXPERIMENTS)
+            check_choice("experiment", cells, EXPERIMENTS)
             cells = EXPERIMENTS[cells].cells
         for cell in (cells := list(cells)):
             if not (isinstance(cell, tuple | list) and 2 <= len(cell) <= len(Cell._fields)):
@@ -197,7 +199,7 @@ def _stem(name: str, texts: dict[str, Any]) -> str:
     if has_suffix := dot and suffix.lower() in (*_WRITTEN, *texts, "svg", "jpg", "jpeg", "eps"):
         asked.append(suffix)
     for each in asked:
-        config.check_choice("format", each.lower(), (*_WRITTEN, *texts))
+        check_choice("format", each.lower(), (*_WRITTEN, *texts))
     return stem if has_suffix else name
 
 

@@ -19,11 +19,12 @@ from paperlib import tasks
 from paperlib._plumbing import chance, console, devices
 from paperlib._plumbing.files import reading, replacing
 from paperlib.batches import Examples
-from paperlib.config import LAPTOP, TEXT_MARKS, DataConfig, ModelConfig, Recipe, check
+from paperlib.config import LAPTOP, DataConfig, ModelConfig, Recipe, check
 from paperlib.data import Dataset
 from paperlib.models import config_of
 from paperlib.problems import Text
 from paperlib.tasks import text
+from paperlib.tasks._vocabularies import TEXT_MARKS
 from paperlib.training import History, _Trainer, losses
 from paperlib.workspace._curves import LiveCurves, points
 

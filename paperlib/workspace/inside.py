@@ -10,6 +10,7 @@ from torch import Tensor
 from paperlib import _recorder, evaluation, tokens
 from paperlib.models import Transformer, device_of
 from paperlib.problems import Example
+from paperlib.tasks._spelling import input_of
 from paperlib.workspace.trained import caveat, examples_for
 
 
@@ -25,7 +26,7 @@ def activations(
     if not isinstance(model, Transformer):
         raise ValueError("activations needs a paperlib model, or a subclass of one")
     (example,) = examples_for(model, [problem])
-    if not (text := tokens.input_of(example, model.config.vocabulary)):
+    if not (text := input_of(example, model.config.vocabulary)):
         raise ValueError(caveat(model, example))
     return of_input(model, text, evaluation.step_count(model, max_steps, [example]))
 

@@ -26,7 +26,8 @@ import numpy as np
 from torch import Tensor, nn
 
 from paperlib._plumbing import errors
-from paperlib.config import OWN, RunConfig
+from paperlib.config import RunConfig
+from paperlib.tasks._own import OWN
 from paperlib.workspace import store
 
 

@@ -17,7 +17,8 @@ import torch
 from paperlib import __version__, evaluation, tasks
 from paperlib._plumbing import chance, devices
 from paperlib.architectures._building import build_model
-from paperlib.config import OWN, RunConfig
+from paperlib.config import RunConfig
+from paperlib.tasks._own import OWN
 from paperlib.workspace import _behaviour, _copies, _weights, locations, store
 from paperlib.workspace._train import train
 from paperlib.workspace.progress import post

@@ -20,17 +20,10 @@ from torch import Tensor, nn
 from paperlib import tasks
 from paperlib._plumbing.files import reading
 from paperlib.architectures._building import build_model
-from paperlib.config import (
-    OWN,
-    DataConfig,
-    ModelConfig,
-    Recipe,
-    RunConfig,
-    check_choice,
-    setting_name,
-)
+from paperlib.config import DataConfig, ModelConfig, Recipe, RunConfig, check_choice, setting_name
 from paperlib.models import Transformer
 from paperlib.problems import Example
+from paperlib.tasks._own import OWN
 from paperlib.workspace import _weights, locations
 from paperlib.workspace._weights import weights_of
 

@@ -18,16 +18,20 @@ from paperlib import evaluation, halting, tasks, tokens
 from paperlib._plumbing import files
 from paperlib.architectures._building import CLASSES
 from paperlib.architectures._table import declared
-from paperlib.config import OWN, SHIPPED_MODELS, TEXT_MARKS, DataConfig, ModelConfig
+from paperlib.config import DataConfig, ModelConfig
 from paperlib.models import Transformer, config_of
 from paperlib.problems import Example, Problem, Text
 from paperlib.tasks import _rows as rows
+from paperlib.tasks._own import OWN
 from paperlib.tasks._parser import as_problem
+from paperlib.tasks._spelling import why_unspellable
+from paperlib.tasks._vocabularies import TEXT_MARKS
 from paperlib.tasks.deep import ANY_SIZE
 from paperlib.tasks.mixed import GENERAL_DATA
 from paperlib.tasks.modular import MODULUS
 from paperlib.tasks.text import MAX_CHARACTERS
 from paperlib.workspace import _behaviour, locations
+from paperlib.workspace._published import SHIPPED_MODELS
 from paperlib.workspace._weights import set_attributes, weights_of
 from paperlib.workspace.store import (
     FORMAT,
@@ -174,7 +178,7 @@ def caveat(model: nn.Module, problem: Example) -> str | None:
         unknown = set(problem.input) - set(config_of(model).vocabulary[tokens.END + 1 :])
         return f"no prediction: the model's vocabulary lacks {min(unknown)!r}" if unknown else None
     trained_on = getattr(model, "trained_on", None)
-    if reason := tokens.why_unspellable(problem, config_of(model).vocabulary):
+    if reason := why_unspellable(problem, config_of(model).vocabulary):
         text = f"no prediction: {reason}"
     elif trained_on and (reason := tasks.why_unfamiliar(problem, trained_on)):
         text = f"outside what the model was trained on: {reason}"

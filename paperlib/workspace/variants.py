@@ -14,7 +14,16 @@ from difflib import get_close_matches
 from typing import Any, cast
 
 from paperlib import positions, tasks
-from paperlib.config import DataConfig, ModelConfig, Preset, Recipe, RunConfig, plain_value
+from paperlib.config import (
+    DataConfig,
+    ModelConfig,
+    Preset,
+    Recipe,
+    RunConfig,
+    Stage,
+    in_stages,
+    plain_value,
+)
 
 Options = Mapping[str, Any]
 
@@ -52,11 +61,11 @@ def varied(run: RunConfig, options: Options, told: set[str] | None = None) -> Ru
     for stage in run.lineage():
         names = {n.removeprefix(PRETRAINING): n for n in options if _reaches(n, stage, run)}
         changes = {field: options[name] for field, name in names.items() if field not in left_out}
-        model, data, recipe = (
+        parts: list[Any] = [
             replace(part, **{field: x for field, x in changes.items() if hasattr(part, field)})
             for part in (stage.model, stage.data, stage.recipe)
-        )
-        _check(result := RunConfig(model, data, recipe, stage.seed, result))
+        ]
+        _check(result := in_stages([Stage(*parts)], stage.seed, result))
         unread = left_out | _unread(result)
         for field, name in names.items():
             if field not in unread:

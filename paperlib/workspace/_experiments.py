@@ -1,4 +1,4 @@
-"""Which runs the paper needs. Those of the studies are in `workspace/_catalogue.py`."""
+"""Which runs the paper needs. Those of the studies are in `_cells`."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Cell(NamedTuple):
         for (model, data, recipe), phase in zip(
             stages, ("pretraining", "fine_tuning"), strict=False
         ):
-            model = replace(model, **written("model") | {"kind": self.kind})
+            model = replace(replace(model, **written("model")), kind=self.kind)
             yield Stage(model, data, replace(recipe, **written(phase)))
 
 
