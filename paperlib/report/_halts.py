@@ -86,7 +86,7 @@ def histogram(lab: Lab, x: str) -> pd.DataFrame:
         table = STUDIES["halts"].of_runs(lab, runs).drop(columns="model")
         table.insert(0, "seed", table.pop("seed"))
     else:
-        fresh = analysis.predictions(runs, "fresh")
+        fresh = analysis.scores(runs, "fresh")
         table = analysis.halting_histogram(fresh, runs[0].config.model.steps)
     return table.query(SHOWN[x]).reset_index(drop=True)
 

@@ -91,6 +91,6 @@ def search() -> pd.DataFrame:
     runs = Lab().obtain(PLAIN_SEARCH)
     table = memorising(runs).drop(columns=["model", "seed"])
     table.insert(0, "change", [variants.label(options) or "none" for options, *_ in PLAIN_ATTEMPTS])
-    deep = (analysis.predictions([run], "validation").query("depth == 2") for run in runs)
+    deep = (analysis.scores([run], "validation").query("depth == 2") for run in runs)
     table["validation, depth 2"] = [rows.correct.mean() for rows in deep]
     return table

@@ -122,7 +122,7 @@ def of_table1(runs: Sequence[Run], preset: str) -> list[Outcome]:
     """C1–C3. `laptop` is not the paper's model, so its C2 also notes what that model did."""
     if not runs:
         return [Outcome("C1"), Outcome("C2"), Outcome("C3")]
-    test = analysis.with_row_names(analysis.predictions(runs, "test"))
+    test = analysis.with_row_names(analysis.scores(runs, "test"))
     first, second, third = (judge(test, preset) for judge in (c1, c2, c3))
     if preset == "laptop":
         _, faithful, _ = of_table1(_table1.published("faithful"), "faithful")
@@ -257,7 +257,7 @@ def _halting_case(claim: str, x: str, cells: str) -> Case:
         return _halts.means(table).merge(table[["seed", "learnt"]].drop_duplicates())
 
     def earlier(lab: Lab) -> pd.DataFrame | None:
-        return analysis.predictions(lab.runs("figures"), "fresh") if cells == "halts" else None
+        return analysis.scores(lab.runs("figures"), "fresh") if cells == "halts" else None
 
     name, unit = partial(_halts.name_of, cells), f"steps per {_halts.UNITS[x]}"
     return Case(claim, name, unit, partial(halting_slope, x=x), measured, earlier)

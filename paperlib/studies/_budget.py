@@ -18,7 +18,7 @@ def measure(run: Run, count: int) -> pd.DataFrame:
     model, dataset, rows = run.model(), tasks.build(run.config.data, run.config.seed), []
     for split in ("validation", "test"):
         if model.config.halting == "act":  # it has no threshold, so its stored answers serve
-            means = run.predictions[run.predictions.split == split][["steps", "correct"]].mean()
+            means = run.scores[run.scores.split == split][["steps", "correct"]].mean()
             rows.append((split, "ACT", run.config.recipe.tau, *means))
         else:
             found = _tradeoff.exits(model, getattr(dataset, split)).itertuples()

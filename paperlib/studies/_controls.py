@@ -93,11 +93,11 @@ def gather(lab: Lab, name: str, table: Callable[[Sequence[Run]], pd.DataFrame]) 
 
 
 def fresh(runs: Sequence[Run]) -> pd.DataFrame:
-    return analysis.predictions(runs, "fresh").assign(n_steps=runs[0].config.model.steps)
+    return analysis.scores(runs, "fresh").assign(n_steps=runs[0].config.model.steps)
 
 
 def test(runs: Sequence[Run]) -> pd.DataFrame:
-    return analysis.predictions(runs, "test")
+    return analysis.scores(runs, "test")
 
 
 def outcome(runs: Sequence[Run], depth: int) -> pd.DataFrame:

@@ -44,7 +44,7 @@ def attempts() -> pd.DataFrame:
     rows = []
     for name, config in _cells.MODULAR_SEARCH.items():
         stages = Lab("published").obtain(config.lineage())
-        scored = analysis.predictions(stages[-1:], "validation")
+        scored = analysis.scores(stages[-1:], "validation")
         seen, unseen = scored[scored.depth <= TRAINED_DEPTH], scored[scored.depth > TRAINED_DEPTH]
         rows.append(
             {

@@ -209,7 +209,7 @@ def choose_beta(runs: Sequence[Run], tie: float) -> Run:
     tied = [run for run in runs if run.accuracy("validation") >= best - tie]
     if len(tied) == 1:
         return tied[0]
-    return min(tied, key=lambda run: run.predictions.query("split == 'validation'").steps.mean())
+    return min(tied, key=lambda run: run.scores.query("split == 'validation'").steps.mean())
 
 
 def captioned(figure: Figure, caption: str) -> Figure:
