@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import product
 
@@ -10,20 +11,27 @@ from matplotlib.figure import Figure
 
 from paperlib._legacy.claims import LEARNT
 from paperlib.report import analysis, plots
-from paperlib.studies._controls import fresh as fresh
 from paperlib.studies._controls import gather as gather
 from paperlib.studies._controls import halting_summary as halting_summary
 from paperlib.studies._controls import outcome as outcome
-from paperlib.studies._controls import test as test
 from paperlib.workspace._cells import CONTROLS as CONTROLS
 from paperlib.workspace._cells import UNIFORM as UNIFORM
 from paperlib.workspace._lab import Lab
+from paperlib.workspace.store import Run
 
 NOTEBOOK = "07_controls"
 CELLS = {"controls": [*CONTROLS["halting"].values(), *CONTROLS["depth3"].values()]}
 
 # What each figure varies, and the problems that it shows.
 VIEWS = {"Figure 3": ("n_equations", "depth == 2"), "Figure 4": ("depth", "n_equations == 4")}
+
+
+def fresh(runs: Sequence[Run]) -> pd.DataFrame:
+    return analysis.predictions(runs, "fresh").assign(n_steps=runs[0].config.model.steps)
+
+
+def test(runs: Sequence[Run]) -> pd.DataFrame:
+    return analysis.predictions(runs, "test")
 
 
 def finding(lab: Lab) -> str:
