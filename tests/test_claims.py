@@ -278,21 +278,6 @@ def test_with_few_seeds_all_runs_must_agree(failing, c2):
     assert verdicts.c2(test.query("seed == 1"), "plain").result == INCONCLUSIVE
 
 
-def test_the_rule_that_answers_follow_is_found():
-    scored = pd.DataFrame({"prediction": pd.array([111, 111, 101, None])}).assign(
-        problem="a=1, b=a+10, c=b+100, b=?", correct=False, seed=0, depth=2, n_equations=3
-    )
-    assert shortcuts.followed(scored).loc[0, list(shortcuts.RULES)].tolist() == [0, 0.5, 0.25]
-
-
-def test_a_rule_is_found_behind_slips_in_the_addition():
-    texts = [f"a={50 * n}, b=a+30, c=b+400, b=?" for n in range(20)]
-    scored = pd.DataFrame({"problem": texts, "prediction": [50 * n + 403 for n in range(20)]})
-    errors = shortcuts.behind_errors(scored.assign(correct=False, depth=2, n_equations=3)).loc[0]
-    assert errors[["rule", "exactly", "within 10"]].tolist() == ["constant + another", 0, 1]
-    assert errors["by chance"] < 0.3
-
-
 @pytest.mark.parametrize(
     ("found", "verdict"),
     [

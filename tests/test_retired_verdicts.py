@@ -6,7 +6,7 @@ from paperlib.report.claims import FAILS, HOLDS, INCONCLUSIVE
 
 from helpers import ROOT
 from paperlib import Lab
-from paperlib.report import claims
+from paperlib.report import claims, shortcuts
 from paperlib.studies import plain, verdicts
 
 pytestmark = pytest.mark.filterwarnings("ignore:this is the verdict of a retired rule")
@@ -45,3 +45,18 @@ def test_a_swap_that_cannot_find_the_bare_constant_refutes_nothing():
     rows = cases.merge(pd.Series(range(3), name="seed"), how="cross").assign(model="ponder")
     parts = claims.h1_parts(rows.assign(position=2, accuracy=rows.right), rows.assign(more_steps=0))
     assert parts.verdict.tolist() == [FAILS, INCONCLUSIVE]
+
+
+def test_the_rule_that_answers_follow_is_found():
+    scored = pd.DataFrame({"prediction": pd.array([111, 111, 101, None])}).assign(
+        problem="a=1, b=a+10, c=b+100, b=?", correct=False, seed=0, depth=2, n_equations=3
+    )
+    assert shortcuts.followed(scored).loc[0, list(shortcuts.RULES)].tolist() == [0, 0.5, 0.25]
+
+
+def test_a_rule_is_found_behind_slips_in_the_addition():
+    texts = [f"a={50 * n}, b=a+30, c=b+400, b=?" for n in range(20)]
+    scored = pd.DataFrame({"problem": texts, "prediction": [50 * n + 403 for n in range(20)]})
+    errors = shortcuts.behind_errors(scored.assign(correct=False, depth=2, n_equations=3)).loc[0]
+    assert errors[["rule", "exactly", "within 10"]].tolist() == ["constant + another", 0, 1]
+    assert errors["by chance"] < 0.3
