@@ -11,15 +11,15 @@ from paperlib.studies import _speed as speed
 
 KILLED_WHILE_BUSY = """
 import sys
-from paperlib.studies import _speed as speed
+from paperlib._legacy import timing
 
 def race(*_):
     print(flush=True)
     sys.stdin.readline()
     return [1.0]
 
-speed.race = race
-speed.busy_machine([], 1)
+timing.race = race
+timing.busy_machine([], 1)
 """
 
 

@@ -1,4 +1,4 @@
-"""The benchmark of `90_speed`: paperlib beside stock PyTorch, and where its own time goes."""
+"""The benchmark of `90_speed`: paperlib beside stock PyTorch."""
 
 from __future__ import annotations
 
@@ -7,27 +7,22 @@ import random
 import statistics
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import psutil
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.flop_counter import FlopCounterMode
 
 from paperlib import data, evaluation, halting, tasks, tokens
 from paperlib._plumbing import devices, files
 from paperlib.architectures._building import build_model
-from paperlib.batches import POOL, Examples, batch_order
+from paperlib.batches import Examples, batch_order
 from paperlib.config import (
     FIGURES,
     LAPTOP,
@@ -43,7 +38,7 @@ from paperlib.models import Transformer, device_of
 from paperlib.positions import sinusoids
 from paperlib.problems import Problem
 from paperlib.training import History, losses
-from paperlib.workspace import _cells, executors, runs, scheduling, store, trained
+from paperlib.workspace import executors, runs, scheduling, trained
 from paperlib.workspace._lab import Lab
 from paperlib.workspace._train import Trainer, train
 
@@ -51,16 +46,8 @@ CPU = torch.device("cpu")
 GOAL = 0.99  # validation accuracy
 PATIENCE = 6  # the baseline gets this many times our seconds
 RATES = (3e-4, 1e-3, 3e-3, 1e-2)
-TABLES = ("cases", "seeds", "rates", "flops", "scaling", "machine", "profile", "slowdowns")
+TABLES = ("cases", "seeds", "rates", "machine")
 INFERENCE_BATCH = 256  # of the baseline
-# Kinds of operation, by words in the profiler's names. The first that fits counts.
-KINDS = {
-    "attention, and Muon's products": ("bmm", "attention", "softmax"),
-    "linear layers' products": ("aten::mm", "aten::addmm"),
-    "layer norm": ("layer_norm",),
-    "copying and zeroing": ("aten::copy_", "aten::cat", "aten::fill_"),
-    "small operations, and dispatch": ("",),
-}
 
 Row = dict[str, Any]
 
@@ -72,7 +59,7 @@ class Plan:
     search_steps: int = 250
     steps: int = 256
     rounds: int = 3
-    sizes: Sequence[int] = (10_000, 30_000, 100_000)
+    sizes: Sequence[int] = (10_000, 30_000, 100_000)  # `inference` answers the first of these
 
 
 SMOKE_PLAN = Plan(SMOKE, range(110, 111), search_steps=2, steps=2, rounds=1, sizes=(50, 100))
@@ -96,18 +83,18 @@ def measure(plan: Plan, device: str, workers: int | None) -> dict[str, list[Row]
     """Nothing is reused from earlier runs, and nothing else should be running."""
     workers = workers or devices.cores()
     seeds = seeds_to_goal(plan, plan.seeds[:workers], workers)
-    with executors.local(1) as process:  # it takes one worker's place, so both sides have company
+    # It takes one worker's place, so both sides have company. Its first call leaves it one thread.
+    with executors.local(1) as process:
         first = max(seeds, key=lambda row: row["validation"] >= GOAL)
         stock = process.submit(time_to_accuracy, plan, first)
         if workers == 1:
             stock.result()
         seeds += seeds_to_goal(plan, plan.seeds[workers:], max(1, workers - 1))
         arrival, rates = stock.result()
-        cases, flops, shares, slowdowns = process.submit(_on_one_core, plan, device).result()
-    problems = _problems(min(200, plan.sizes[0]))
-    slowdowns += [busy_machine(problems, plan.rounds), long_trace(problems, plan.rounds)]
-    with executors.local(1, reuse=False) as fresh:
-        scaling = [row for size in plan.sizes for row in fresh.submit(cost_of, size).result()]
+        cases = [arrival, process.submit(update_time, plan, CPU).result()]
+        cases.append(process.submit(inference, plan).result())
+        if (gpu := devices.resolve(device)).type == "cuda":
+            cases.append(process.submit(gpu_train_step, gpu).result())
     machine = {
         "system": f"{platform.system()} {platform.machine()}",
         "instructions": torch.backends.cpu.get_cpu_capability(),
@@ -115,23 +102,7 @@ def measure(plan: Plan, device: str, workers: int | None) -> dict[str, list[Row]
         "python": platform.python_version(),
         "torch": torch.__version__,
     }
-    measured = [arrival, *cases], seeds, rates, flops, scaling, [machine], shares, slowdowns
-    return dict(zip(TABLES, measured, strict=True))
-
-
-def _on_one_core(plan: Plan, device: str) -> tuple[list[Row], ...]:
-    """The timings of updates and of answers. It changes the settings of the process it runs in."""
-    runs.prepare_process()
-    step, flops = train_step(plan, CPU)
-    cases = [step, inference(plan)]
-    if (gpu := devices.resolve(device)).type == "cuda":
-        cases.append(gpu_train_step(gpu))
-    ponder, modular = (
-        plan.preset.run("ponder", FIGURES),
-        _cells.MODULAR["ponder"].config(plan.preset, 0),
-    )
-    slowdowns = [stock_attention(run, plan.steps // 2) for run in (ponder, modular)]
-    return cases, [flops], profile(ponder, plan.steps), slowdowns
+    return dict(zip(TABLES, (cases, seeds, rates, [machine]), strict=True))
 
 
 # The baseline: what one would write without paperlib.
@@ -315,8 +286,8 @@ def _train_stock(
     return seen[-1]
 
 
-def train_step(plan: Plan, device: torch.device) -> tuple[Row, Row]:
-    """One Ponder update on 1K/15K/15K, each side batching in its own way; and our FLOP/s."""
+def update_time(plan: Plan, device: torch.device) -> Row:
+    """One Ponder update on 1K/15K/15K, each side batching in its own way."""
     config = plan.preset.run("ponder", FIGURES)
     examples = Examples(tasks.build(config.data, 0).train, config.model, device)
     model, stock = build_model(config.model).to(device), _stock(config.model).to(device)
@@ -326,20 +297,11 @@ def train_step(plan: Plan, device: torch.device) -> tuple[Row, Row]:
     def theirs() -> None:
         stock_update(stock, adam, *examples.take(next(rows)), config.recipe)
 
-    theirs_s, ours_s = race([theirs, _updates(model, config)], plan.steps, device)
-    update, counted = _updates(model, config), min(plan.steps, POOL)
-    with FlopCounterMode(display=False) as counter:
-        for _ in range(counted):
-            update()
-    matrix = torch.randn(1024, 1024, device=device)
-    (matmul_s,) = race([lambda: matrix @ matrix], counted, device)
-    achieved, peak = counter.get_total_flops() / counted / ours_s, 2 * 1024**3 / matmul_s
-    flops = {"step_gflops": achieved / 1e9, "matmul_gflops": peak / 1e9, "share": achieved / peak}
-    return _case("train_step", "cpu", theirs_s, ours_s), flops
+    return _case("train_step", "cpu", *race([theirs, _updates(model, config)], plan.steps, device))
 
 
 def gpu_train_step(device: torch.device) -> Row:
-    row, _ = train_step(Plan(PAPER, steps=64), device)
+    row = update_time(Plan(PAPER, steps=64), device)
     return row | {"case": "gpu_train_step", "device": torch.cuda.get_device_name(device)}
 
 
@@ -354,82 +316,6 @@ def inference(plan: Plan) -> Row:
     ]
     times = race(sides, plan.rounds, warm_up=False)
     return _case("inference", "cpu", *times) | {"ours_accuracy": solved.correct.mean()}
-
-
-# Where paperlib's own time goes, and what slows it down.
-
-
-def profile(config: RunConfig, updates: int) -> list[Row]:
-    """The share of an update's time, and the calls in it, for each kind of operation."""
-    update, updates = _updates(build_model(config.model), config), min(updates, 32)
-    update()
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
-        for _ in range(updates):
-            update()
-    spent, calls = Counter[str](), Counter[str]()
-    for event in profiler.key_averages():
-        kind = next(k for k, words in KINDS.items() if any(word in event.key for word in words))
-        spent[kind] += event.self_cpu_time_total
-        calls[kind] += event.count
-    return [
-        {"operations": kind, "share": own / spent.total(), "calls": calls[kind] // updates}
-        for kind, own in spent.most_common()
-    ]
-
-
-def stock_attention(config: RunConfig, updates: int) -> Row:
-    """Is the second path in `Layer.attend` worth having?"""
-
-    def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
-        return (
-            F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).flatten(2).flatten(0, 1)
-        )
-
-    ours, other = build_model(config.model), build_model(config.model)
-    for layer in (*other.encoder, *other.decoder):
-        setattr(layer, "attend", attend)  # noqa: B010
-    case = f"an update of {store.model_name(config)}, with PyTorch's attention only"
-    return _slowdown(case, *race([_updates(ours, config), _updates(other, config)], updates))
-
-
-def busy_machine(problems: Sequence[Problem], rounds: int) -> Row:
-    """The busy process is a worker, which ends with this one, even if this one is killed."""
-    solve = partial(trained.solve, trained.load("ponder"), problems)
-    with executors.local(1) as other:
-        other.submit(int).result()  # it has started, and is idle
-        (idle,) = race([solve], 3 * rounds)
-        other.submit(exec, "while True: pass", {})
-        (busy,) = race([solve], 3 * rounds)
-    return _slowdown(f"solving {len(problems)} problems, with one core kept busy", idle, busy)
-
-
-def long_trace(problems: Sequence[Problem], rounds: int) -> Row:
-    trace = partial(trained.trace, trained.load("ponder"), problems[:20])
-    times = race([partial(trace, max_steps=n) for n in (10, 100)], rounds)
-    return _slowdown("tracing 20 problems for 100 steps, not 10", *times)
-
-
-def cost_of(size: int) -> list[Row]:
-    """Seconds and peak added memory to generate `size` problems, and then to solve them."""
-    torch.set_num_threads(1)
-    model, process, rows = trained.load("ponder"), psutil.Process(), []
-    trained.solve(model, _problems(300))
-    problems: list[Problem] = []
-    tasks: dict[str, Callable[[], object]] = {
-        "generate": lambda: problems.extend(_problems(size)),
-        "solve": lambda: trained.solve(model, problems),
-    }
-    for task, function in tasks.items():
-        before = peak = process.memory_info().rss
-        start = time.perf_counter()
-        with ThreadPoolExecutor(1) as thread:
-            future = thread.submit(function)
-            while wait([future], 0.02).not_done:
-                peak = max(peak, process.memory_info().rss)
-        future.result()
-        seconds, megabytes = time.perf_counter() - start, (peak - before) / 1e6
-        rows.append({"task": task, "problems": size, "seconds": seconds, "megabytes": megabytes})
-    return rows
 
 
 # What the measurements share.
@@ -472,10 +358,6 @@ def _problems(size: int) -> list[Problem]:
 def _case(case: str, device: str, baseline_s: float, ours_s: float) -> Row:
     times = {"baseline_s": baseline_s, "ours_s": ours_s, "ratio": baseline_s / ours_s}
     return {"case": case, "device": device, **times}
-
-
-def _slowdown(case: str, usual_s: float, changed_s: float) -> Row:
-    return {"case": case, "usual_s": usual_s, "changed_s": changed_s, "ratio": changed_s / usual_s}
 
 
 def main() -> None:
