@@ -151,7 +151,7 @@ def test_the_playground_shows_a_modular_problem_by_equation():
     assert list(models := playground.models_for(problem)) == ["ponder-modular", "ponder-deep"]
     model = models["ponder-modular"]
     assert playground.think(model, problem).labels == ["question", "a=3", "b=a*4", "c=2-b"]
-    assert playground.traces(models, problem).groupby("model").prediction.last().tolist() == [4, 4]
+    assert playground.answers(models, problem).prediction.tolist() == [4, 4]
     assert "ponder-modular" not in playground.models_for(parse("a=1, a=?"))
     assert tokens.spell(problem) == "^a=3,b=a*4,c=2-b|c=|"
 
@@ -165,10 +165,3 @@ def test_loop_is_stopped_at_ponders_mean_rounded_up():
 def test_the_best_attempt_at_the_unseen_depth_is_chosen():
     table = pd.DataFrame({"setting": list("abc"), harder.UNSEEN: [0.9, 0.996, 0.993]})
     assert harder.choose(table) == "b"
-
-
-def test_loop_matches_ponder_once_it_has_a_step_for_the_deepest_level():
-    table = made_up_depths()
-    assert harder.steps_to_match(table) == 8
-    assert harder.steps_to_match(made_up_depths(accuracy=0.75)) == 6
-    assert pd.isna(harder.steps_to_match(table.query("kind != 'loop' or steps < 8")))

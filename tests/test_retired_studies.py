@@ -135,6 +135,7 @@ def test_the_playgrounds_figures():
     )
     six = parse("a=1, b=1, c=1, d=1, e=1, f=7, f=?")
     assert "more variables" in playground.draw_attention(tiny(), six, 1)
+    assert playground.traces({"ponder": tiny()}, six).prediction.isna().tolist() == [True] * 6
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,6 @@ def test_factors_recover_known_effects():
 def test_the_playground_explains_a_problem_that_no_model_can_spell():
     models, problem = {"ponder": tiny()}, parse("a=1, b=1, c=1, d=1, e=1, f=7, f=?")
     assert "more variables" in playground.answers(models, problem).note["ponder"]
-    assert playground.traces(models, problem).prediction.isna().tolist() == [True] * 6
 
 
 def test_a_study_is_measured_once_and_a_cut_table_is_refused(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from paperlib.report import effects
 from paperlib.report._tables import Study
 from paperlib.report.analysis import listed
 from paperlib.report.effects import Interval
-from paperlib.studies._harder import AS_GOOD, MIXED, by_depth, compared, measure
+from paperlib.studies._harder import MIXED, by_depth, compared, measure
 from paperlib.studies._harder import STUDY as DEEPER
 from paperlib.tasks._curriculum import TEST_STEPS
 from paperlib.workspace import _cells
@@ -20,6 +20,7 @@ MODULAR, LOOP = _cells.MODULAR["ponder"], _cells.MODULAR["loop"]
 SEEDS = {x: EXPERIMENTS[x].seeds for x in ("modular_ponder", "modular_pair", "modular_repeat")}
 CELLS = {name: EXPERIMENTS[name].cells for name in ("deeper", *SEEDS)}
 LARGER = Study("larger", "larger", measure)
+AS_GOOD = 0.001  # a loss of accuracy that counts as none
 AIM = 0.9  # Ponder's accuracy at the greatest depth
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import pandas as pd
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -56,3 +58,9 @@ def draw_attention(model: Transformer, problem: Problem, step: int) -> Figure | 
         ax.tick_params(length=0, labelsize=8)
     figure.colorbar(image, ax=axes, shrink=0.4, label="Attention")
     return figure
+
+
+def traces(models: Mapping[str, Transformer], problem: Problem) -> pd.DataFrame:
+    """`trace` for each model. `answers` has already given the warnings."""
+    tables = [evaluation.each_step(m, [problem]).assign(model=name) for name, m in models.items()]
+    return pd.concat(tables, ignore_index=True)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import pandas as pd
 from matplotlib.figure import Figure
 
-from paperlib.report import plots
+from paperlib.report import effects, plots
 from paperlib.report.analysis import listed
-from paperlib.studies._digits import HARDEST, LONGEST, TRAINED_ON
+from paperlib.studies._digits import BASELINES, HARDEST, LONGEST, STUDY
 from paperlib.tasks.digits import MODEL
 from paperlib.workspace import _cells
 from paperlib.workspace._cells import EQUAL_STEPS
@@ -15,6 +15,7 @@ from paperlib.workspace._lab import Lab
 
 PONDER = _cells.DIGITS["ponder"]
 LOOP, VANILLA = _cells.DIGITS_BASELINES.values()
+TRAINED_ON = "1 and 1"
 NOTEBOOK = "15_digits"
 SEEDS = {"digits": (2, 3, 4), "digits_baselines": (2,), "digits_pair": range(10, 13)}
 SHOWN = {"digits": [PONDER], "digits_baselines": [LOOP, VANILLA]}
@@ -54,3 +55,20 @@ def draw(lengths: pd.DataFrame, carried: pd.DataFrame) -> Figure:
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
     figure.suptitle("Ponder's steps by operation, by length and by carries")
     return figure
+
+
+def steps_per_carry(carried: pd.DataFrame) -> pd.DataFrame:
+    operations = carried.groupby("operation")
+    slopes = {name: effects.interval(effects.slopes(rows, "carries")) for name, rows in operations}
+    return pd.DataFrame(slopes, effects.Interval._fields).T
+
+
+def effort(lab: Lab) -> pd.DataFrame:
+    """For each model and seed, all stages together."""
+    ends = [end for x in (STUDY, BASELINES) for end in lab.for_studies(x.cells).configs(x.cells)]
+    stages = pd.DataFrame(
+        {"model": run.config.model.kind, "seed": run.config.seed, "updates": run.record["steps"]}
+        | {"core-minutes": run.record["seconds"] / 60}
+        for run in lab.obtain([stage for end in ends for stage in end.lineage()])
+    )
+    return stages.groupby(["model", "seed"], sort=False).sum()

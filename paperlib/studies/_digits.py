@@ -8,14 +8,13 @@ import pandas as pd
 
 from paperlib import evaluation
 from paperlib.problems import Problem
-from paperlib.report import effects
 from paperlib.report._tables import Study
 from paperlib.tasks._parser import parse
 from paperlib.workspace import trained
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
-TRAINED_ON, LONGEST = "1 and 1", "3 and 3"  # lengths; the first has too few pairs to hold any out
+LONGEST = "3 and 3"  # digits in the two numbers
 HARDEST = f"operation == 'product' and digits == '{LONGEST}'"
 FEWEST = 10  # problems that every seed needs for a point in the figure of carries
 STOPS = 12  # the steps at which the shipped model is made to answer, well past its limit of 8
@@ -103,20 +102,3 @@ def by_carries(lab: Lab) -> pd.DataFrame:
     table = STUDY.table(lab).query(f"digits == '{LONGEST}' and n >= {FEWEST}")
     on_every_seed = table.groupby(["operation", "carries"]).n.transform("size") == len(lab.seeds)
     return table.loc[on_every_seed, ["seed", "operation", "carries", "n", "accuracy", "steps"]]
-
-
-def steps_per_carry(carried: pd.DataFrame) -> pd.DataFrame:
-    operations = carried.groupby("operation")
-    slopes = {name: effects.interval(effects.slopes(rows, "carries")) for name, rows in operations}
-    return pd.DataFrame(slopes, effects.Interval._fields).T
-
-
-def effort(lab: Lab) -> pd.DataFrame:
-    """For each model and seed, all stages together."""
-    ends = [end for x in (STUDY, BASELINES) for end in lab.for_studies(x.cells).configs(x.cells)]
-    stages = pd.DataFrame(
-        {"model": run.config.model.kind, "seed": run.config.seed, "updates": run.record["steps"]}
-        | {"core-minutes": run.record["seconds"] / 60}
-        for run in lab.obtain([stage for end in ends for stage in end.lineage()])
-    )
-    return stages.groupby(["model", "seed"], sort=False).sum()

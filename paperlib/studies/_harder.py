@@ -33,7 +33,6 @@ from paperlib.workspace import _cells, trained
 from paperlib.workspace._lab import Lab, captioned
 from paperlib.workspace.store import Run
 
-AS_GOOD = 0.001  # a loss of accuracy that counts as none
 MIXED = "mixed"  # the test set, in which each link has its own operator
 SEEN, UNSEEN = f"depths 1–{TRAINED_DEPTH}", f"depth {TRAINED_DEPTH + 1}"
 PROBLEMS = 200  # over which the front is measured
@@ -128,13 +127,6 @@ def compared(table: pd.DataFrame) -> pd.DataFrame:
 
 def by_depth(table: pd.DataFrame) -> pd.DataFrame:
     return compared(table[table.operator == MIXED])
-
-
-def steps_to_match(table: pd.DataFrame) -> float:
-    """The fewest steps with which Loop is as accurate as Ponder over all depths; NaN if none."""
-    test = table[table.operator == MIXED]
-    loop = test[test.kind == "loop"].groupby("steps").accuracy.mean()
-    return loop.index[loop >= test[test.kind == "ponder"].accuracy.mean() - AS_GOOD].min()
 
 
 def interrupted(

@@ -47,12 +47,6 @@ def answers(models: Mapping[str, Transformer], problem: Problem) -> pd.DataFrame
     return table.assign(correct=table.correct.astype("boolean").where(table.steps.notna()))
 
 
-def traces(models: Mapping[str, Transformer], problem: Problem) -> pd.DataFrame:
-    """`trace` for each model. `answers` has already given the warnings."""
-    tables = [evaluation.each_step(m, [problem]).assign(model=name) for name, m in models.items()]
-    return pd.concat(tables, ignore_index=True)
-
-
 @dataclass(frozen=True)
 class Thought:
     model: nn.Module
