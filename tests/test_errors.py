@@ -11,7 +11,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
 from paperlib._plumbing import errors
-from paperlib.workspace import executors, own
+from paperlib.workspace import _classes, executors
 
 
 @pytest.fixture
@@ -108,5 +108,5 @@ def test_a_package_in_the_users_site_folder_is_a_library(monkeypatch):
     library.__file__ = str(Path(site.getusersitepackages(), "library.py"))
     mine, labels = type("Mine", (), {"uses": library}), set()
     for library.version in (1, 2):
-        labels.add(own.register(mine))
+        labels.add(_classes.register(mine))
     assert len(labels) == 1

@@ -49,9 +49,13 @@ def test_imports_flow_one_way_and_never_in_a_circle():
 
 
 def test_only_the_lazy_tables_import_by_name():
-    """A user's own module, which `own` follows, is no part of paperlib."""
+    """A user's own module, which `_classes` follows, is no part of paperlib."""
     importing = {name for name, tree in LIVE.items() if "import_module" in ast.dump(tree)}
-    assert importing - {"workspace.own"} == {"__init__", "_plumbing.aliases", "_plumbing.handed"}
+    assert importing - {"workspace._classes"} == {
+        "__init__",
+        "_plumbing.aliases",
+        "_plumbing.handed",
+    }
 
 
 def notebook_code(path):

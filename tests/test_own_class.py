@@ -18,7 +18,7 @@ import paperlib
 from helpers import DATA
 from paperlib.config import SMOKE
 from paperlib.models import Loop, Ponder
-from paperlib.workspace import _behaviour, _cells, own, runs, scheduling, store
+from paperlib.workspace import _behaviour, _cells, _classes, runs, scheduling, store
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -120,9 +120,9 @@ def test_an_edit_that_code_does_not_show_gives_a_new_run_and_keeps_the_old(
 ):
     monkeypatch.setenv("SCALE", "1")
     space = defined(**parts)
-    before, label = contents(old := folder(space)), own.register(space["Mine"])
+    before, label = contents(old := folder(space)), _classes.register(space["Mine"])
     exec(edit, space)
-    assert own.register(space["Mine"]) == label
+    assert _classes.register(space["Mine"]) == label
     assert (new := folder(space)) != old and contents(old) == before
     monkeypatch.delattr(scheduling, "executors")
     assert folder(space) == new
@@ -255,7 +255,7 @@ class Damped(Ponder):
 def test_the_first_releases_label_still_finds_its_published_runs():
     cls = defined(source=DAMPED)["Damped"]
     table = paperlib.sweep(cls, task=_cells.parity(), max_steps=800, preset="published")
-    assert own.register(cls) == "Damped-df4ad9a1dd79"
+    assert _classes.register(cls) == "Damped-df4ad9a1dd79"
     assert Path(table.folder[0]).name == "Damped-text-seed0-448c827270"
 
 

@@ -21,7 +21,7 @@ from paperlib.config import SMOKE, DataConfig
 from paperlib.models import Loop, Ponder, config_of
 from paperlib.tasks import text
 from paperlib.testbed import _sweep as sweeps
-from paperlib.workspace import own, scheduling, store, variants
+from paperlib.workspace import _classes, scheduling, store, variants
 
 AGENTS = pd.DataFrame({"input": [f"{n:03} ^é|" for n in range(40)], "answer": ["007", "NA"] * 20})
 
@@ -208,12 +208,12 @@ def test_any_edit_to_a_class_or_to_what_it_uses_gives_new_runs(in_a_notebook):
         ("n, x, state)))", "0, x, state)))"),
     ]
     sources = [CELL, *(CELL.replace(*edit) for edit in edits)]
-    labels = [own.register(defined(source, in_a_notebook)) for source in sources]
+    labels = [_classes.register(defined(source, in_a_notebook)) for source in sources]
     assert len(set(labels)) == len(sources)
     same = defined(f"state = unrelated = 3\n\n{CELL}        # a comment\n", in_a_notebook)
-    assert own.register(same) == labels[0]
-    own.packed(sweeps.of_class(SMOKE.run("loop", None), labels[0]))
-    assert own.register(same) == labels[0]
+    assert _classes.register(same) == labels[0]
+    _classes.packed(sweeps.of_class(SMOKE.run("loop", None), labels[0]))
+    assert _classes.register(same) == labels[0]
 
 
 def test_a_script_sweeps_its_own_class_with_no_guard_and_a_second_call_trains_nothing(
@@ -355,6 +355,6 @@ def test_a_helper_that_a_method_imports_counts_as_its_code(tmp_path, monkeypatch
     )
     for body in ("x", "x + 10"):
         (tmp_path / "aid.py").write_text(f"def f(x): return {body}")
-        labels.add(own.register(defined(source, True)))
+        labels.add(_classes.register(defined(source, True)))
         del sys.modules["aid"]
     assert len(labels) == 2

@@ -13,7 +13,7 @@ from paperlib._plumbing.files import BadFile
 from paperlib.config import RunConfig
 from paperlib.tasks._own import OWN
 from paperlib.workspace import _behaviour, store
-from paperlib.workspace._copies import Outline, copied
+from paperlib.workspace._classes import Outline, copied
 from paperlib.workspace.store import Run
 
 

@@ -38,7 +38,7 @@ from paperlib.tasks.chains import check_setting
 from paperlib.testbed import _reuse
 from paperlib.testbed._reuse import of_class
 from paperlib.testbed._tables import outcome
-from paperlib.workspace import _behaviour, own, progress, scheduling, store, variants
+from paperlib.workspace import _behaviour, _classes, progress, scheduling, store, variants
 from paperlib.workspace._experiments import Cell
 from paperlib.workspace._lab import Lab, choose_beta
 from paperlib.workspace._train import loss_of
@@ -271,7 +271,7 @@ def _model(model: Any, classes: dict[str, type]) -> Choice:
     kind = model.kind if issubclass(model, Transformer) else "ponder"
     if model in CLASSES.values():
         return kind, (kind, "")
-    labels = _reuse.labels_like(own.register(model))
+    labels = _reuse.labels_like(_classes.register(model))
     label = next(each for each in labels if classes.setdefault(each, model) is model)
     OWN.update(classes)
     return model.__name__, (kind, label)

@@ -17,7 +17,7 @@ from paperlib.report._tables import Study
 from paperlib.tasks._own import OWN
 from paperlib.testbed._tables import for_each_run
 from paperlib.workspace import _behaviour, locations
-from paperlib.workspace._copies import copied
+from paperlib.workspace._classes import copied
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 

@@ -31,7 +31,7 @@ from paperlib.tasks._parser import parse
 from paperlib.tasks._vocabularies import TEXT_MARKS
 from paperlib.tokens import prefix_of
 from paperlib.workspace import store
-from paperlib.workspace._copies import Outline, copied
+from paperlib.workspace._classes import Outline, copied
 from paperlib.workspace._train import loss_of
 
 Check = dict[str, Any]

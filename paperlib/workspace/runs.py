@@ -19,7 +19,7 @@ from paperlib._plumbing import chance, devices
 from paperlib.architectures._building import build_model
 from paperlib.config import RunConfig
 from paperlib.tasks._own import OWN
-from paperlib.workspace import _behaviour, _copies, _weights, locations, store
+from paperlib.workspace import _behaviour, _classes, _weights, locations, store
 from paperlib.workspace._train import train
 from paperlib.workspace.progress import post
 
@@ -37,10 +37,10 @@ def execute(
 ) -> dict[str, bytes]:
     """Train and score one run, on one thread. It touches no disk unless given a `scratch` folder,
     where it keeps a checkpoint to resume from and posts its progress. `own_parts` is what
-    `own.packed` gives."""
+    `_classes.packed` gives."""
     with _one_at_a_time, chance.seeded(config.seed):
         prepare_process()
-        OWN.update(_copies.unpickled(own_parts) if own_parts else {})
+        OWN.update(_classes.unpickled(own_parts) if own_parts else {})
         commit = _commit()
         target = devices.resolve(device)
         dataset = tasks.build(config.data, config.seed)

@@ -25,7 +25,7 @@ from filelock import FileLock, Timeout
 from paperlib import tasks
 from paperlib._plumbing import console, devices, errors, files
 from paperlib.config import RunConfig
-from paperlib.workspace import executors, own, runs, store
+from paperlib.workspace import _classes, executors, runs, store
 from paperlib.workspace.estimates import work
 from paperlib.workspace.progress import Progress, _Names
 
@@ -152,7 +152,9 @@ class _Queue:
             return True
         weights = parent.read(store.WEIGHTS) if parent else None
         device, scratch = self.free.pop(), None if self.remote else self.scratch(config)
-        future = executor.submit(runs.execute, config, weights, device, scratch, own.packed(config))
+        future = executor.submit(
+            runs.execute, config, weights, device, scratch, _classes.packed(config)
+        )
         self.running[future] = config, device, lock
         return True
 

@@ -12,6 +12,9 @@ import hashlib
 import inspect
 import io
 import marshal
+import pickle
+import random
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -23,12 +26,16 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from paperlib._plumbing import errors
 from paperlib.config import RunConfig
 from paperlib.tasks._own import OWN
 from paperlib.workspace import store
+
+_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
+_LAYOUT = ("PUSH_NULL", "NOP", "EXTENDED_ARG")
 
 
 def register(cls: type[nn.Module]) -> str:
@@ -45,6 +52,24 @@ def packed(config: RunConfig) -> bytes | None:
         raise ValueError(f"this run needs {missing[0]}; give that class or task to paperlib.sweep")
     parts = {label: OWN[label] for label in (*labels, store.key(config)) if label in OWN}
     return _pickled(parts, OWN.get(config.model.cls, object))
+
+
+def copied(cls: type) -> Any:
+    """`cls` as a worker gets it. Running the copy leaves the user's caches and generators alone."""
+    return unpickled(_pickled(cls, cls))
+
+
+def unpickled(content: bytes) -> Any:
+    return _Anew(io.BytesIO(content)).load()
+
+
+class _Anew(pickle.Unpickler):
+    """Without the id by which cloudpickle would find the original class, and overwrite it."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        is_skeleton = name in ("_make_skeleton_class", "_make_skeleton_enum")
+        return (lambda *parts: found(*parts[:-2], None, parts[-1])) if is_skeleton else found
 
 
 def _pickled(content: Any, cls: type) -> bytes:
@@ -152,6 +177,32 @@ class _Reader:
             (code.co_code, code.co_names, code.co_varnames, self.describe(constants))
             for code in _nested(f.__code__)
             for constants in [tuple(c for c in code.co_consts if not isinstance(c, CodeType))]
+        ]
+
+
+class Outline(_Reader):
+    """Its digest, unlike a label's, is the same in a script, a notebook and a debugger."""
+
+    def describe(self, x: Any) -> Any:
+        if isinstance(x, _GENERATORS):
+            return type(x).__name__
+        found = super().describe(x)
+        return re.sub(r" at 0x\w+", "", found) if isinstance(found, str) else found
+
+    def code(self, f: FunctionType) -> Any:
+        """Each instruction's argument, or its name if it has none or only jumps."""
+        return [
+            (
+                [
+                    i.opname
+                    if i.arg is None or i.opcode in dis.hasjrel
+                    else self.describe(i.argval)
+                    for i in dis.get_instructions(code)
+                    if i.opname not in _LAYOUT and not isinstance(i.argval, CodeType)
+                ],
+                self.describe(tuple(c for c in code.co_consts if isinstance(c, tuple))),
+            )
+            for code in _nested(f.__code__)
         ]
 
 
