@@ -10,7 +10,6 @@ dependencies:
   - pandas>=2.2
   - scipy>=1.13
   - matplotlib-base>=3.9
-  - seaborn-base>=0.13
   - jupyterlab>=4.2
   - ipykernel>=6.29
   - ipywidgets>=7.7

@@ -127,25 +127,16 @@ def intervals(tables: dict[str, tuple[pd.DataFrame, float]]) -> Figure:
 
 def distributions(problems: pd.DataFrame) -> Figure:
     """Equation counts, input lengths and answers, by depth."""
-    import seaborn as sns  # slow to import, and only this figure needs it
-
     figure, axes = panels(3, 10, 3.2, sharey=False)
     columns = {"n_equations": "Equations", "length": "Input length in tokens", "answer": "Answer"}
     for ax, (column, label) in zip(axes, columns.items(), strict=True):
-        style = {"bins": 30} if column == "answer" else {"discrete": True, "shrink": 0.9}
-        sns.histplot(
-            problems,
-            x=column,
-            hue="depth",
-            multiple="stack",
-            palette=shades_of(problems.depth.nunique()),
-            linewidth=0,
-            legend=ax is axes[-1],
-            ax=ax,
-            **style,
-        )
+        each = problems.groupby("depth")[column].agg(list)
+        bins: Any = np.arange(problems[column].min() - 0.5, problems[column].max() + 1)
+        stack: dict[str, Any] = {"color": shades_of(len(each)), "stacked": True, "rwidth": 0.9}
+        ax.hist(list(each), 30 if column == "answer" else bins, label=list(each.index), **stack)
         ax.set(xlabel=label, ylabel="Problems")
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes[-1].legend(title="Depth", frameon=False)
     return figure
 
 
