@@ -86,3 +86,10 @@ class Study(Tables):
         with devices.one_thread():
             rows = self.measure(run, count)
         return rows.assign(rows=len(rows))
+
+
+def pooled(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
+    """Accuracy and steps over all the problems that share `keys`."""
+    weighted = table.assign(accuracy=table.accuracy * table.n, steps=table.steps * table.n)
+    sums = weighted.groupby(list(keys), sort=False)[["n", "accuracy", "steps"]].sum()
+    return sums.assign(accuracy=sums.accuracy / sums.n, steps=sums.steps / sums.n).reset_index()

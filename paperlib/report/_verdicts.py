@@ -28,7 +28,7 @@ from paperlib.report._outcome import (
     no_difference,
     rises,
 )
-from paperlib.report._tables import Tables
+from paperlib.report._tables import Tables, pooled
 from paperlib.tasks._curriculum import TRAINED_DEPTH
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
@@ -198,15 +198,8 @@ def modular_steps(table: pd.DataFrame) -> Outcome:
     return judged(each, rises, STEP_MARGIN)
 
 
-def _longest(table: pd.DataFrame, y: str, by: str) -> pd.DataFrame:
-    """The mean of `y` over all problems of three digits and three, for each seed and `by`."""
-    rows = table.query("digits == '3 and 3'").assign(total=lambda rows: rows[y] * rows.n)
-    sums = rows.groupby(["seed", by])[["total", "n"]].sum()
-    return (sums.total / sums.n).reset_index(name=y)
-
-
 def digit_steps(table: pd.DataFrame) -> Outcome:
-    steps = _longest(table, "steps", "operation")
+    steps = pooled(table.query("digits == '3 and 3'"), "seed", "operation")
     each = effects.differences(steps, "operation", "product", "sum", "steps")
     return judged(each, rises, STEP_MARGIN)
 
@@ -230,8 +223,8 @@ def modular_lead(table: pd.DataFrame) -> Outcome:
 
 
 def digit_lead(table: pd.DataFrame) -> Outcome:
-    products = table.query("operation == 'product'")
-    return lead(_longest(products.assign(name=products.kind.str.title()), "accuracy", "name"))
+    products = table.query("operation == 'product' and digits == '3 and 3'")
+    return lead(pooled(products.assign(name=products.kind.str.title()), "seed", "name"))
 
 
 Source = Callable[[Lab], pd.DataFrame | None]  # rows with `model`, `seed` and `learnt`

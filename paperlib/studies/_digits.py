@@ -8,7 +8,7 @@ import pandas as pd
 
 from paperlib import evaluation
 from paperlib.problems import Problem
-from paperlib.report._tables import Study
+from paperlib.report._tables import Study, pooled
 from paperlib.tasks._parser import parse
 from paperlib.workspace import trained
 from paperlib.workspace._lab import Lab
@@ -76,13 +76,6 @@ STUDY, BASELINES, PAIR = (
 def stops(lab: Lab) -> pd.DataFrame:
     """Of the shipped model, whatever the lab's preset."""
     return Study("stops", "digits", measure_stops).of_runs(lab, [trained.shipped("ponder-digits")])
-
-
-def pooled(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
-    """Accuracy and steps over all the problems that share `keys`."""
-    weighted = table.assign(accuracy=table.accuracy * table.n, steps=table.steps * table.n)
-    sums = weighted.groupby(list(keys), sort=False)[["n", "accuracy", "steps"]].sum()
-    return sums.assign(accuracy=sums.accuracy / sums.n, steps=sums.steps / sums.n).reset_index()
 
 
 def hardest(table: pd.DataFrame) -> pd.DataFrame:

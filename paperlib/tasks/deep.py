@@ -20,7 +20,7 @@ from paperlib.config import (
 from paperlib.data import Dataset, as_random
 from paperlib.problems import MAX_VARIABLES, OPERATORS, Equation, Operand, Problem
 from paperlib.tasks._stages import through
-from paperlib.tasks.modular import MODULUS, Modular
+from paperlib.tasks.modular import MODULUS, Modular, _drawn_apart
 
 # A model reads each name as one letter. These 300 are a to z, and then any others.
 LETTERS = ascii_lowercase + "".join(chr(0x100 + i) for i in range(MAX_VARIABLES - 26))
@@ -125,20 +125,12 @@ class Deep(Modular):
         counts, most = config.setting or (), config.max_equations
         check("max_equations", most, len(counts), MAX_VARIABLES)
         check("fresh", config.fresh, 1)
-        parts: dict[str, list[Problem]] = {}
-        seen: set[Problem] = set()
-        for part in ("validation", "test", "train"):
-            rng = random.Random(f"deep {seed} {part}")
-            drawn = dict.fromkeys(
-                draw(
-                    rng,
-                    depth,
-                    rng.randint(depth, most) if part == "train" else most,
-                    config.modulus or 0,
-                )
-                for depth, count in enumerate(counts, start=1)
-                for _ in range(count if part == "train" else config.fresh)
-            )
-            parts[part] = [problem for problem in drawn if problem not in seen]
-            seen.update(drawn)
-        return Dataset(**parts)
+
+        def one(rng: random.Random, depth: int, part: str) -> Problem:
+            size = rng.randint(depth, most) if part == "train" else most
+            return draw(rng, depth, size, config.modulus or 0)
+
+        held = [config.fresh] * len(counts)
+        return _drawn_apart(
+            f"deep {seed}", {"validation": held, "test": held, "train": counts}, one
+        )

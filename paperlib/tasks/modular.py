@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+from collections.abc import Callable, Sequence
 
 from paperlib.config import DataConfig, Preset, RunConfig, check, check_choice
 from paperlib.data import Dataset, as_random
@@ -54,16 +55,20 @@ def make_modular(config: DataConfig, seed: int = 0) -> Dataset:
         raise ValueError("the modular task needs a setting, a modulus, and chains such as (8, 4)")
     counts, deepest = config.setting or (), max(config.chains)
     held = [math.ceil(MODULAR_SHARE * max(counts))] * min(len(counts) + 1, deepest)
+    sizes = {"validation": held, "test": [config.fresh] * deepest, "train": counts}
+    return _drawn_apart(f"modular {seed}", sizes, lambda rng, depth, _: draw(rng, depth, config))
+
+
+def _drawn_apart(
+    seed: str, sizes: dict[str, Sequence[int]], one: Callable[[random.Random, int, str], Problem]
+) -> Dataset:
+    """For each part, its `sizes` of each depth, less the problems that an earlier part has."""
     parts: dict[str, list[Problem]] = {}
     seen: set[Problem] = set()
-    for part, sizes in {
-        "validation": held,
-        "test": [config.fresh] * deepest,
-        "train": counts,
-    }.items():
-        rng = random.Random(f"modular {seed} {part}")
-        depths = [depth for depth, count in enumerate(sizes, start=1) for _ in range(count)]
-        drawn = dict.fromkeys(draw(rng, depth, config) for depth in depths)
+    for part, counts in sizes.items():
+        rng = random.Random(f"{seed} {part}")
+        depths = [depth for depth, count in enumerate(counts, start=1) for _ in range(count)]
+        drawn = dict.fromkeys(one(rng, depth, part) for depth in depths)
         parts[part] = [problem for problem in drawn if problem not in seen]
         seen.update(drawn)
     return Dataset(**parts)
