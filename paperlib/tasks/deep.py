@@ -131,6 +131,5 @@ class Deep(Modular):
             return draw(rng, depth, size, config.modulus or 0)
 
         held = [config.fresh] * len(counts)
-        return _drawn_apart(
-            f"deep {seed}", {"validation": held, "test": held, "train": counts}, one
-        )
+        sizes = {"validation": held, "test": held, "train": counts}
+        return _drawn_apart(f"deep {seed}", sizes, one)
