@@ -31,7 +31,7 @@ def test_no_pair_of_digits_is_in_two_parts_in_any_order_or_under_any_operator():
     assert not (train & test or train & validation or validation & test)
     assert len([pair for pair in train if pair[1] < 10]) == 55
     groups = {(row["operation"], row["digits"]) for row in map(_digits.describe, data.test)}
-    assert len(groups) == 10 and ("sum", _digits.TRAINED_ON) not in groups
+    assert len(groups) == 10 and ("sum", "1 and 1") not in groups
 
 
 @pytest.mark.parametrize(
