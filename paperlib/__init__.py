@@ -47,7 +47,7 @@ handed.HOMES |= {
     "vocabulary_for": "tasks._spelling",
     "POSITIONS": "architectures._table",
     "HALTING": "architectures._table",
-    "specialise": "architectures._table",
+    "changes": "architectures._table",
     "recording": "architectures._recordings",
 }
 

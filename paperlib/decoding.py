@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from paperlib import positions
+from paperlib._plumbing.handed import changeable
 from paperlib.layers import Memory
-from paperlib.models import Ponder, Transformer, _Decoder, config_of
+from paperlib.models import Transformer, config_of
 from paperlib.tokens import CLS, END, PAD
 
-Decoder = _Decoder
+Decoder = Callable[[Tensor], Tensor]  # the answers so far -> the logits of each next character
 
 
 def greedy(model: nn.Module, decoder: Decoder, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -32,11 +34,11 @@ def probabilities(written: Tensor, logits: Tensor) -> Tensor:
     return torch.where(ended[..., None], padding, logits.float().softmax(dim=2))
 
 
+@changeable
 def decoder_of(model: Transformer, states: Sequence[Tensor], padding: Tensor) -> Decoder:
     """The decoder if the encoder stops after `states`. It serves one call of `greedy`."""
-    if model._writes_by_passes and _is_ours(model):
-        return _cached(model, model.memories(states, padding))
-    return model._decoder_after(states, padding)
+    memories = model.memories(states, padding)
+    return _cached(model, memories) if _is_ours(model) else partial(model.decode, memories=memories)
 
 
 def _is_ours(model: nn.Module) -> bool:
@@ -63,9 +65,9 @@ def _cached(model: Transformer, memories: Sequence[Memory]) -> Decoder:
 
 def shares_passes(model: nn.Module) -> bool:
     """Whether step n's answer continues the decoder passes of step n − 1."""
-    if not (isinstance(model, Ponder) and _is_ours(model) and model._writes_by_passes):
-        return False
-    return (model.config.ponder_decoder, model.config.readout) == ("carry", "all")
+    config = config_of(model)
+    ways = config.kind, config.ponder_decoder, config.readout, config.halting
+    return _is_ours(model) and ways == ("ponder", "carry", "all", "ponder")
 
 
 def at_every_step(model: Transformer, states: Sequence[Tensor], padding: Tensor) -> Tensor:

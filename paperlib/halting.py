@@ -22,7 +22,7 @@ answer's probabilities, (rows, answer length, vocabulary).
 
 
 def _check_shapes(logits: Tensor, more_dimensions: bool = False, **others: Tensor) -> None:
-    """`logits` is (batch, N), and so is each of the `others`, or else it starts so."""
+    """All are (batch, N), but the `others` may have `more_dimensions` after those two."""
     if not isinstance(logits, Tensor) or logits.ndim != 2 or logits.shape[1] == 0:
         raise ValueError("the halting logits must be a tensor of shape (batch, N), with N ≥ 1")
     for name, other in others.items():
@@ -111,7 +111,14 @@ def confident(threshold: float = 0.9) -> HaltRule:
     """Halt once the whole answer has at least this probability. It needs no halting unit."""
     if not 0 <= threshold <= 1:
         raise ValueError(f"the threshold must lie between 0 and 1, not {threshold}")
-    return lambda _, probabilities: probabilities.amax(dim=2).prod(dim=1) >= threshold
+    return lambda _, probabilities: _likeliest(probabilities) >= threshold
+
+
+def _likeliest(probabilities: Tensor) -> Tensor:
+    """The probability of each row's likeliest answer.  (rows, ..., vocabulary) -> (rows,)"""
+    if probabilities.ndim < 2:
+        raise ValueError("the probabilities need a last dimension for the vocabulary")
+    return probabilities.amax(dim=-1).reshape(len(probabilities), -1).prod(dim=1)
 
 
 def converged(tolerance: float = 0.2) -> HaltRule:
@@ -120,7 +127,9 @@ def converged(tolerance: float = 0.2) -> HaltRule:
         raise ValueError(f"the tolerance must be at least 0, not {tolerance}")
 
     def rule(_: Tensor, state: Tensor, previous: Tensor) -> Tensor:
-        now, before = (F.layer_norm(x, x.shape[2:]).flatten(1) for x in (state, previous))
+        if state.ndim < 2 or state.shape != previous.shape:
+            raise ValueError("state and previous need one shape, with the width last")
+        now, before = (F.layer_norm(x, x.shape[-1:]).flatten(1) for x in (state, previous))
         return (now - before).norm(dim=1) < tolerance * now.norm(dim=1)
 
     return rule
@@ -156,6 +165,7 @@ def _wanted_by(rule: HaltRule) -> list[str]:
 
 
 def _ask(rule: HaltRule, lambdas: Tensor, **seen: Tensor) -> Tensor:
+    """Call `rule`, and check that it answers with a bool for each row."""
     stop = rule(lambdas, **seen)
     stop = torch.as_tensor(0 if stop is None or callable(stop) else stop, device=lambdas.device)
     if stop.dtype != torch.bool or stop.shape not in ((len(lambdas),), ()):

@@ -5,14 +5,14 @@ States are flat, (batch · length, width): at these sizes reshaping costs as muc
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from paperlib import positions
-from paperlib._plumbing import handed
+from paperlib._plumbing.handed import changeable
 from paperlib.config import ModelConfig
 
 Cache = list[Tensor] | None  # while decoding: the keys and values of the characters so far
@@ -26,30 +26,15 @@ class Memory(NamedTuple):
     padding: Tensor  # (batch, 1, 1, length): 0, or -inf at padding
 
 
-class _Configured(nn.Module):
-    """A module with a config. One that goes beyond the paper and `laptop` gets its changes here."""
-
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        self.config = config
-        handed.specialise(self, config)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        handed.specialise(self, self.config)
-
-
-class Layer(_Configured):
+class Layer(nn.Module):
     """Self-attention and a feed-forward block, each on a residual branch."""
 
-    _expansions = 1  # vectors that `_activate` makes one of
-
     def __init__(self, config: ModelConfig, branches: int) -> None:
-        super().__init__(config)
-        self.few_positions = positions.of(config).few
+        super().__init__()
+        self.config, self.few_positions = config, positions.of(config).few
         self.qkv = self.linear(config.width, 3 * config.width)
         self.out = self.linear(config.width, config.width)
-        self.expand = self.linear(config.width, config.feed_forward * self._expansions)
+        self.expand = self.linear(config.width, self._hidden_width())
         self.contract = self.linear(config.feed_forward, config.width)
         if not config.pre_norm:
             self.norms = nn.ModuleList(nn.LayerNorm(config.width) for _ in range(branches))
@@ -106,6 +91,11 @@ class Layer(_Configured):
         hidden = self._activate(self.expand(self.enter(x)))
         return self.leave(x, self.contract, self.drop(hidden), -1)
 
+    @changeable
+    def _hidden_width(self) -> int:
+        return self.config.feed_forward
+
+    @changeable
     def _activate(self, hidden: Tensor) -> Tensor:
         return hidden.relu_()
 

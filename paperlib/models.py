@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import cast
 
 import torch
@@ -12,22 +11,21 @@ from torch import Tensor, nn
 
 from paperlib import positions
 from paperlib._plumbing import handed
+from paperlib._plumbing.handed import changeable
 from paperlib.config import DataConfig, ModelConfig
-from paperlib.layers import DecoderLayer, EncoderLayer, Memory, _Configured
+from paperlib.layers import DecoderLayer, EncoderLayer, Memory
 from paperlib.positions import Input as Input
 
-_Decoder = Callable[[Tensor], Tensor]  # the answers so far -> the logits of each next character
 
-
-class Transformer(_Configured):
+class Transformer(nn.Module):
     """An encoder–decoder that reads characters and writes its answer digit by digit."""
 
     kind = "loop"
     shares_weights = True
-    _writes_by_passes = True  # its answer is the last decoder pass's, which lets decoding cache
 
     def __init__(self, config: ModelConfig) -> None:
-        super().__init__(config := replace(config, kind=self.kind))
+        super().__init__()
+        self.config = config = replace(config, kind=self.kind)
         self.trained_on: DataConfig | None = None  # lets `solve` flag unfamiliar problems
         self.embedding = nn.Embedding(len(config.vocabulary), config.width)
         self.embedding.weight.data.mul_(config.embedding_spread)
@@ -40,6 +38,7 @@ class Transformer(_Configured):
         self.norm = final_norm if config.pre_norm else nn.Identity()
         self.output = nn.Linear(config.width, len(config.vocabulary))
 
+    @changeable
     def _decoder_layers(self) -> int:
         return len(self.encoder)
 
@@ -54,6 +53,7 @@ class Transformer(_Configured):
         """`source` is (batch, length), padded on the right."""
         return positions.of(self.config).embed(self, source)
 
+    @changeable
     def step(self, n: int, x: Input, state: Tensor) -> Tensor:
         """h_{n+1} from h_n, where h_0 is `x.embedded`.  (batch, length, width) -> the same"""
         if n and self.config.reinject:
@@ -73,6 +73,7 @@ class Transformer(_Configured):
         encoded = self.norm(state)
         return [cast(DecoderLayer, layer).read(encoded, padding) for layer in self.decoder]
 
+    @changeable
     def memories(self, states: Sequence[Tensor], padding: Tensor) -> list[Memory]:
         """What each decoder pass reads if the encoder stops after `states`: the last of them."""
         memories = self.read(states[-1], padding)
@@ -87,13 +88,11 @@ class Transformer(_Configured):
             y = self.decoder[0 if self.shares_weights else n](y, causal, memory)
             yield y.view(shape)
 
+    @changeable
     def decode(self, prefix: Tensor, memories: Sequence[Memory]) -> Tensor:
         """Logits of each next character.  -> (batch, answer length, vocabulary)"""
         *_, y = self.passes(prefix, memories)
         return self.output(self.norm(y))
-
-    def _decoder_after(self, states: Sequence[Tensor], padding: Tensor) -> _Decoder:
-        return partial(self.decode, memories=self.memories(states, padding))
 
 
 class Vanilla(Transformer):
@@ -116,6 +115,7 @@ class Ponder(Transformer):
         super().__init__(config)
         self.halting = self._gate()
 
+    @changeable
     def _gate(self) -> nn.Linear:
         return nn.Linear(self.config.width, 1)
 
@@ -128,10 +128,12 @@ class Ponder(Transformer):
         answers = self.decode_each(prefix, states, x.padding)
         return answers, torch.stack([self.halting_logit(state) for state in states], dim=1)
 
+    @changeable
     def halting_logit(self, state: Tensor) -> Tensor:
         """The logit of λ_n, from h_n at [CLS].  -> (batch,)"""
         return self.halting(self.norm(state[:, 0])).squeeze(1)
 
+    @changeable
     def memories(self, states: Sequence[Tensor], padding: Tensor) -> list[Memory]:
         """The authors' decoder starts afresh for step n, and makes n passes over h_n. In
         `laptop`'s, pass n reads h_n, so step n needs only one pass more than step n − 1."""
@@ -139,6 +141,7 @@ class Ponder(Transformer):
             return [self.read(state, padding)[0] for state in states]
         return self.read(states[-1], padding) * len(states)
 
+    @changeable
     def decode_each(self, prefix: Tensor, states: Sequence[Tensor], padding: Tensor) -> Tensor:
         """What `decode` gives if the encoder stops at each step, with shared work done once."""
         if self.config.ponder_decoder == "carry":

@@ -11,14 +11,18 @@ from torch import Tensor, nn
 from paperlib.config import Recipe
 
 
+def _for_muon(model: nn.Module) -> list[nn.Parameter]:
+    """The matrices in any module named `encoder` or `decoder`. Adam takes the rest."""
+    return [
+        p
+        for name, p in model.named_parameters()
+        if {"encoder", "decoder"} & set(name.split(".")[:-1]) and p.ndim == 2 and p.requires_grad
+    ]
+
+
 def make_optimisers(model: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
-    """With "muon", Muon takes the matrices in any module named `encoder` or `decoder`."""
-    matrices: list[nn.Parameter] = []
-    rest: list[nn.Parameter] = []
-    for name, parameter in model.named_parameters():
-        in_layer = {"encoder", "decoder"} & set(name.split(".")[:-1]) and parameter.ndim == 2
-        if parameter.requires_grad:
-            (matrices if in_layer and recipe.optimiser == "muon" else rest).append(parameter)
+    matrices = _for_muon(model) if recipe.optimiser == "muon" else []
+    rest = [p for p in model.parameters() if p.requires_grad and all(p is not m for m in matrices)]
     betas = (0.9, 0.98 if recipe.optimiser == "muon" else 0.999)
     adam = [torch.optim.Adam(rest, recipe.rate, betas, fused=True)] if rest else []
     muon = [Muon(matrices, recipe.rate, recipe.momentum, recipe.weight_decay)] if matrices else []

@@ -66,17 +66,24 @@ class Passing(Ponder):
         return super().step(n, x, state)
 
 
+class Explicit(Ponder):
+    def step(self, n, x, state):
+        return Ponder.step(self, n, x, state=state)
+
+    def halting_logit(self, state):
+        return Ponder.halting_logit(self, state)
+
+
 @pytest.mark.parametrize("name", ["ponder-modular", "ponder-deep", "ponder-digits"])
-@pytest.mark.parametrize("cls", [Ponder, Passing])
+@pytest.mark.parametrize("cls", [Ponder, Passing, Explicit])
 def test_a_class_built_from_any_config_is_that_architecture_and_so_are_its_copies(name, cls):
     shipped = paperlib.load(name)
     (model := cls(shipped.config)).load_state_dict(shipped.state_dict())
     expected = paperlib.trace(shipped, problem_for(name))
     assert expected.correct.iloc[-1]
     for same in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
-        assert isinstance(same, cls) and type(same).__name__ == cls.__name__
+        assert type(same) is cls
         assert paperlib.trace(same, problem_for(name)).equals(expected)
-    assert type(type(model)(SMOKE.model)) is cls
 
 
 class Remembering(Ponder):

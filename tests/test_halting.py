@@ -138,3 +138,15 @@ def test_halting_step_shows_a_rule_what_it_asks_for():
     chances = torch.stack([first, 1 - first], dim=3)
     steps = halting.halting_step(torch.zeros(2, 3), halting.confident(0.9), probabilities=chances)
     assert steps.tolist() == [2, 3]
+
+
+def test_rules_also_take_one_token_or_one_vector_for_each_step():
+    logits, chances = torch.zeros(1, 3), torch.tensor([[[0.5, 0.5], [0.95, 0.05], [0.5, 0.5]]])
+    assert halting.halting_step(logits, halting.confident(), probabilities=chances) == 2
+    states = torch.tensor([[[1.0, 2, 3], [3, 2, 1], [3, 2, 1], [1, 2, 3]]])
+    seen = {"state": states[:, 1:], "previous": states[:, :-1]}
+    assert halting.halting_step(logits, halting.converged(), **seen) == 2
+    with pytest.raises(ValueError, match="a last dimension for the vocabulary"):
+        halting.halting_step(logits, halting.confident(), probabilities=logits)
+    with pytest.raises(ValueError, match="need one shape"):
+        halting.halting_step(logits, halting.converged(), state=states[:, 1:], previous=chances)

@@ -354,3 +354,51 @@ def test_save_replaces_only_its_own_file(tmp_path):
         with pytest.raises(ValueError, match="would overwrite"):
             paperlib.save(model, tmp_path)
         assert file.read_bytes() == foreign
+
+
+def test_a_number_that_only_matters_later_in_training_gives_a_new_run(folder, monkeypatch):
+    namespace = defined(
+        "import time", "self.top, self.now = int(os.environ['TOP']), time.time_ns()"
+    )
+    folders = []
+    for top in ("0", "50", "0"):
+        monkeypatch.setenv("TOP", top)
+        folders.append(folder(namespace))
+    assert folders[0] == folders[2] != folders[1]
+
+
+def test_a_sweep_leaves_the_users_generator_alone(folder):
+    namespace = defined(
+        "RNG = np.random.default_rng(0)", "self.b = float(RNG.normal())", "x + self.b"
+    )
+    assert folder(namespace) == folder(namespace)
+    assert namespace["RNG"].normal() == np.random.default_rng(0).normal()
+
+
+def test_a_class_with_a_cached_property_is_swept_loaded_and_solved(folder):
+    more = "@functools.cached_property\n    def scale(self): return torch.tensor(2.0)"
+    cls = defined("import functools", forward="x * self.scale", more=more)["Mine"]
+    stored = store.Run.open(path := folder(cls)).predictions
+    again = paperlib.solve(paperlib.load(path, cls=cls), list(stored.problem))
+    assert again.prediction.equals(stored.prediction)
+
+
+def test_save_keeps_any_kind_of_dict_and_a_deque(tmp_path):
+    init = "self.kept = self.a, self.b, self.c = (collections.defaultdict(list), "
+    init += "collections.Counter(), collections.deque(maxlen=2))"
+    model = (cls := defined(init=init)["Mine"])(SMOKE.model)
+    model.a["x"].append(1), model.b.update("aab"), model.c.extend([1, 2, 3])
+    loaded = paperlib.load(paperlib.save(model, tmp_path), cls=cls)
+    assert repr((loaded.a, loaded.b, loaded.c)) == repr((model.a, model.b, model.c))
+
+
+def test_options_that_a_users_class_or_our_model_cannot_use_are_named(here):
+    source = SOURCE.replace("(self, config)", "(self, config, hidden=4)")
+    models = {"stock": "ponder", "mine": defined(source=source)["Mine"]}
+    with pytest.warns(UserWarning) as caught:
+        paperlib.sweep(models, task=TASK, hidden=8, beta=0.2, weight_decay=0.3, **here)
+    assert [str(warning.message).split(", which")[0] for warning in caught] == [
+        "the option hidden changes nothing in Ponder",
+        "the option beta changes nothing in Mine",
+        "the option weight_decay changes nothing in Mine",
+    ]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -91,6 +92,7 @@ def test_train_gives_new_characters_the_places_of_unused_ones(tmp_path):
         paperlib.train(model, frame.assign(answer="z"))
 
 
+@pytest.mark.filterwarnings("ignore:the option hidden")
 def test_a_sweep_names_its_variants_and_varies_a_constructor(here, capsys):
     table = paperlib.sweep({"mine": First, "stock": "loop"}, task=TASK, hidden=[3, 5], **here)
     assert table.model.tolist() == ["mine", "mine", "stock", "stock"]
@@ -139,6 +141,7 @@ def test_each_exit_scores_what_solve_does_with_its_rule(name, chains):
         assert solved.steps.min() < 6
 
 
+@pytest.mark.filterwarnings("ignore:the option hidden")
 def test_tradeoff_has_the_exits_that_each_model_allows_and_is_stored(here, monkeypatch):
     table = pd.concat(
         [
@@ -233,3 +236,19 @@ def test_a_module_without_steps_and_odd_values_still_give_plots_and_latex(here):
     labels = paperlib.plot_sweep(table).axes[0].get_xticklabels()
     assert [label.get_text() for label in labels] == ["None", "['$a', 'b$']"]
     assert paperlib.to_latex(table).splitlines()[5].startswith(r"First & {[}'\$a', 'b\$'] & $")
+
+
+def test_the_seed_fixes_a_draw_that_uses_numpy_and_its_integers_are_answers():
+    def draw(_, size):
+        digits = np.random.randint(10, size=size)
+        return "".join(map(str, digits)), digits.sum()
+
+    first, same, other = (paperlib.generated(draw, 3, count=50, seed=n) for n in (0, 0, 1))
+    assert first.digest() == same.digest() != other.digest()
+    assert all(x.answer == str(sum(map(int, x.input))) for x in first.train)
+
+
+def test_a_sweeps_options_are_kept_in_any_order_of_columns(here):
+    table = paperlib.sweep("loop", setting="1K/0/0", **here)
+    groups = paperlib.by_group(table[["seed", "model", "accuracy", "folder"]])
+    assert list(groups)[:3] == ["model", "seed", "group"]

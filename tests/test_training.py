@@ -108,7 +108,7 @@ def test_resuming_gives_the_same_weights_and_curve(style, stop_at, chains, tmp_p
         if history.steps == stop_at:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(_train, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)  # by its released path
     checkpoint = tmp_path / "checkpoint.pt"
     with pytest.raises(KeyboardInterrupt):
         train(tiny(style=style), chains, recipe, checkpoint=checkpoint, progress=interrupt)

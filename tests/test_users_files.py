@@ -10,7 +10,7 @@ import pytest
 import paperlib
 from helpers import tiny
 from paperlib.commands import cli
-from paperlib.tasks import text
+from paperlib.tasks import _rows, text
 from paperlib.tasks._vocabularies import TEXT_MARKS
 from paperlib.testbed import _sweep
 from paperlib.workspace import variants
@@ -251,3 +251,21 @@ def test_labels_are_drawn_in_the_users_own_font():
     with matplotlib.rc_context({"font.family": ["DejaVu Serif", "STIXGeneral"]}):
         texts = paperlib.plot_sweep(table).findobj(matplotlib.text.Text)
     assert {tuple(text.get_family()) for text in texts} == {("DejaVu Serif", "STIXGeneral")}
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "cause"),
+    [
+        (
+            'input\tanswer\tgroup\n"ab\t1\tg\nx\t1\tg\ncd"\t0\n',
+            None,
+            "line 2: .*joins several rows",
+        ),
+        ("q,a\nx,1\nq,a\n", {"input": "q", "answer": "a"}, "line 3: is it a row, or the header"),
+        ('{"input": "a", "answer": []}\n', None, "line 1: its answer must be text"),
+    ],
+)
+def test_what_could_be_misread_is_refused_with_its_line(content, columns, cause, tmp_path):
+    (file := tmp_path / "task.txt").write_text(content)
+    with pytest.raises(ValueError, match=cause):
+        list(_rows.read(file, ["input", "answer"], ["group"], columns))

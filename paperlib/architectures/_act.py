@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from paperlib import halting
 from paperlib.config import Recipe
-from paperlib.models import Ponder, _Decoder
+from paperlib.decoding import Decoder
+from paperlib.models import Ponder
 
 ACT_SLACK = 0.01  # Graves's ε
 
@@ -54,16 +56,16 @@ class Act(halting._PonderNet):
         return act_loss(step_losses, logits, recipe.tau)
 
 
-class ActPonder(Ponder):
+class ActPonder:
     """Its answer mixes those of all its steps."""
 
-    _writes_by_passes = False
-
-    def _gate(self) -> nn.Linear:
+    def _gate(self, model: Ponder, usual: Any) -> nn.Linear:
         """Later steps learn nothing unless the model starts by using them."""
-        nn.init.constant_((gate := super()._gate()).bias, -math.log(self.config.steps))
+        nn.init.constant_((gate := usual()).bias, -math.log(model.config.steps))
         return gate
 
-    def _decoder_after(self, states: Sequence[Tensor], padding: Tensor) -> _Decoder:
-        halts = torch.stack([self.halting_logit(state) for state in states], dim=1)
-        return lambda prefix: act_answers(self.decode_each(prefix, states, padding), halts)[:, -1]
+    def decoder_of(
+        self, model: Ponder, _: Any, states: Sequence[Tensor], padding: Tensor
+    ) -> Decoder:
+        halts = torch.stack([model.halting_logit(state) for state in states], dim=1)
+        return lambda prefix: act_answers(model.decode_each(prefix, states, padding), halts)[:, -1]

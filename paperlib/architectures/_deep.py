@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,7 +10,6 @@ from torch import Tensor, nn
 from paperlib.architectures._digits import EachColumn
 from paperlib.architectures._modular import EquationEmbedding, Equations
 from paperlib.config import ModelConfig
-from paperlib.layers import Memory
 from paperlib.models import Transformer
 from paperlib.positions import Input, Positions
 
@@ -54,24 +52,23 @@ class Names(Equations):
 class FirstColumn(EachColumn):
     """No decoder: the first position writes an answer of one digit."""
 
-    def memories(self, states: Sequence[Tensor], padding: Tensor) -> list[Memory]:
-        return super().memories([states[-1][:, :1]], padding)
+    columns = slice(1)
 
 
-class Noisy(Transformer):
+class Noisy:
     """In training, each later step starts from a state with Gaussian noise added."""
 
-    def step(self, n: int, x: Input, state: Tensor) -> Tensor:
-        if n and self.training:
-            state = state + self.config.noise * torch.randn_like(state)
-        return super().step(n, x, state)
+    def step(self, model: Transformer, usual: Any, n: int, x: Input, state: Tensor) -> Tensor:
+        if n and model.training:
+            state = state + model.config.noise * torch.randn_like(state)
+        return usual(n, x, state)
 
 
-class Afresh(Transformer):
+class Afresh:
     """Each step starts from the embeddings, and only attends to the last state."""
 
-    def step(self, n: int, x: Input, state: Tensor) -> Tensor:
-        if n and self.config.reinject:
+    def step(self, model: Transformer, _: Any, n: int, x: Input, state: Tensor) -> Tensor:
+        if n and model.config.reinject:
             state = state + x.embedded
-        layer = self.encoder[0 if self.shares_weights else n]
+        layer = model.encoder[0 if model.shares_weights else n]
         return layer(state.flatten(0, 1), x.bias, onto=x.embedded.flatten(0, 1)).view_as(state)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from paperlib.config import ModelConfig
+from paperlib.decoding import Decoder
 from paperlib.layers import Layer, Memory
 from paperlib.models import Ponder, Transformer
 from paperlib.positions import Input, Positions, RelativePositions
@@ -55,38 +57,46 @@ class Columns(Positions):
         return values.gather(1, index) * is_digit.gather(1, index).cumprod(dim=1)
 
 
-class EachColumn(Transformer):
-    """No decoder: each position writes its own digit."""
+class EachColumn:
+    """No decoder: each position writes its own digit, and the gate reads their mean."""
 
-    _writes_by_passes = False
+    columns = slice(None)
 
-    def _decoder_layers(self) -> int:
+    def _decoder_layers(self, model: Transformer, _: Any) -> int:
         return 0
 
-    def memories(self, states: Sequence[Tensor], padding: Tensor) -> list[Memory]:
-        return [Memory(states[-1], states[-1], padding)]
+    def memories(
+        self, model: Transformer, _: Any, states: Sequence[Tensor], padding: Tensor
+    ) -> list[Memory]:
+        return [Memory(last := states[-1][:, self.columns], last, padding)]
 
-    def decode(self, prefix: Tensor, memories: Sequence[Memory]) -> Tensor:
-        logits = F.pad(self.output(self.norm(memories[-1].values)).flip(1), (0, 0, 0, 1))
+    def decode(
+        self, model: Transformer, _: Any, prefix: Tensor, memories: Sequence[Memory]
+    ) -> Tensor:
+        logits = F.pad(model.output(model.norm(memories[-1].values)).flip(1), (0, 0, 0, 1))
         logits[:, -1, END] = 100  # after the units, nothing else can come
         return logits[:, : prefix.shape[1]]
 
-    def decode_each(self, prefix: Tensor, states: Sequence[Tensor], padding: Tensor) -> Tensor:
-        return torch.stack([self.decode(prefix, self.memories([h], padding)) for h in states], 1)
+    def decode_each(
+        self, model: Ponder, _: Any, prefix: Tensor, states: Sequence[Tensor], padding: Tensor
+    ) -> Tensor:
+        return torch.stack([model.decode(prefix, model.memories([h], padding)) for h in states], 1)
+
+    def decoder_of(
+        self, model: Transformer, _: Any, states: Sequence[Tensor], padding: Tensor
+    ) -> Decoder:
+        return partial(model.decode, memories=model.memories(states, padding))
+
+    def halting_logit(self, model: Ponder, usual: Any, state: Tensor) -> Tensor:
+        return usual(state[:, self.columns].mean(dim=1, keepdim=True))
 
 
-class MeanGate(Ponder):
-    """The gate reads the mean of all positions."""
+class Gated:
+    """A layer's feed-forward block is a SwiGLU."""
 
-    def halting_logit(self, state: Tensor) -> Tensor:
-        return super().halting_logit(state.mean(dim=1, keepdim=True))
+    def _hidden_width(self, layer: Layer, usual: Any) -> int:
+        return 2 * usual()
 
-
-class Gated(Layer):
-    """The feed-forward block is a SwiGLU."""
-
-    _expansions = 2
-
-    def _activate(self, hidden: Tensor) -> Tensor:
+    def _activate(self, layer: Layer, _: Any, hidden: Tensor) -> Tensor:
         value, gate = hidden.chunk(2, dim=1)
         return value * F.silu(gate)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from paperlib.config import ModelConfig
 from paperlib.layers import Memory
-from paperlib.models import Transformer
+from paperlib.models import Ponder, Transformer
 from paperlib.positions import Input, Positions, mask
 from paperlib.tokens import CLS, PAD, SEP, in_question
 
@@ -64,24 +64,28 @@ class EquationEmbedding(nn.Module):
         return belongs.to(vectors.dtype) @ vectors, F.pad(~belongs[:, 1:].any(dim=2), (1, 0))
 
 
-class FirstPosition(Transformer):
+class FirstPosition:
     """One pass over the last state's first position, which leaves all the work to the encoder."""
 
-    def _decoder_layers(self) -> int:
+    def _decoder_layers(self, model: Transformer, _: Any) -> int:
         return 1
 
-    def memories(self, states: Sequence[Tensor], padding: Tensor) -> list[Memory]:
-        return self.read(states[-1][:, :1], padding[..., :1])
+    def memories(
+        self, model: Transformer, _: Any, states: Sequence[Tensor], padding: Tensor
+    ) -> list[Memory]:
+        return model.read(states[-1][:, :1], padding[..., :1])
 
-    def decode_each(self, prefix: Tensor, states: Sequence[Tensor], padding: Tensor) -> Tensor:
+    def decode_each(
+        self, model: Ponder, _: Any, prefix: Tensor, states: Sequence[Tensor], padding: Tensor
+    ) -> Tensor:
         as_one_batch = torch.cat([state[:, :1] for state in states])
-        memories = self.read(as_one_batch, padding[:1, ..., :1])
-        answers = self.decode(prefix.repeat(len(states), 1), memories)
+        memories = model.read(as_one_batch, padding[:1, ..., :1])
+        answers = model.decode(prefix.repeat(len(states), 1), memories)
         return answers.unflatten(0, (len(states), -1)).transpose(0, 1)
 
 
-class Normalised(Transformer):
+class Normalised:
     """The state is normalised after each step, so that step 20 looks like step 5."""
 
-    def step(self, n: int, x: Input, state: Tensor) -> Tensor:
-        return F.layer_norm(super().step(n, x, state), state.shape[2:])
+    def step(self, model: Transformer, usual: Any, n: int, x: Input, state: Tensor) -> Tensor:
+        return F.layer_norm(usual(n, x, state), state.shape[2:])

@@ -117,10 +117,10 @@ class Reader:
 
     def of_csv(self, header: Line, lines: Iterator[Line]) -> Iterator[Row]:
         self.delimiter = max(DELIMITERS, key=header[1].count)
-        records = self.records(chain([header], lines), tabs=header[1].count("\t"))
+        records = self.records(chain([header], lines), is_tsv=self.delimiter == "\t")
         return self.table(*next(records, (header[0], [])), records)
 
-    def records(self, lines: Iterator[Line], tabs: int) -> Iterator[tuple[str, list[str]]]:
+    def records(self, lines: Iterator[Line], is_tsv: bool) -> Iterator[tuple[str, list[str]]]:
         """The cells of each row. After a stray quote, it can go on at the next line."""
         span, again = list[Line](), list[Line]()
 
@@ -132,7 +132,7 @@ class Reader:
         for line in take():
             try:
                 cells = self.split(line, take())
-                are_rows = line.count("\t") == span[-1][1].count("\t") == tabs > 0
+                are_rows = is_tsv and "\t" in line and "\t" in span[-1][1]
                 if span[1:] and are_rows and any("\t" in cell for cell in cells):
                     raise csv.Error("a quote joins several rows into one cell")
                 yield span[0][0], cells
@@ -164,6 +164,8 @@ class Reader:
         for place, cells in records:
             if has_words and set(header) - {""} <= set(map(_name, cells[: len(header)])):
                 found, cells = self.find(place, header := list(map(_name, cells))), []
+            elif list(map(_name, cells)) == header and re.search(r"[^\W\d]", "".join(header)):
+                self.refuse(f"{place}: is it a row, or the header again? Give longer column names")
             yield self.row(place, header, cells, found)
 
     def row(self, place: str, names: list[str], cells: Sequence[Any], found: dict[str, int]) -> Row:
@@ -173,7 +175,7 @@ class Reader:
         row = dict(zip(names, texts, strict=False))
         for role, i in found.items():
             row[role], cell = texts[i], texts[i] and cells[i]
-            if not isinstance(cell, str) and "'" in texts[i]:
+            if not isinstance(cell, str) and re.search(r"'|^(\[]|{})$", texts[i]):
                 self.refuse(f"{place}: its {role} must be text, not a {type(cell).__name__}")
                 return place, {}
             if role == "answer" and isinstance(cell, float) and cell.is_integer():

@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import cycle, islice
 from typing import Any
 
+import numpy as np
+
+from paperlib._plumbing import chance
 from paperlib.config import MAX_PROBLEMS, check
 from paperlib.data import TEST_SHARE, VALIDATION_SHARE
 from paperlib.problems import Text
@@ -28,7 +31,10 @@ def generated(
     check("count", count, 10, MAX_PROBLEMS)
     trained, tested = _sizes("train", train), _sizes("test", train if test is None else test)
     name, sizes = getattr(draw, "__name__", "generated"), sorted({*trained, *tested})
-    rows = {size: list(_drawn(draw, name, size, count, seed)) for size in sizes}
+    rows = {}
+    for size in sizes:
+        with chance.seeded(random.Random(f"{seed} {size}").getrandbits(32)):  # if it ignores `rng`
+            rows[size] = list(_drawn(draw, name, size, count, seed))
     answers = text._distinct(row for each in rows.values() for row in each)
     drawn = {size: list(dict.fromkeys(row["input"] for _, row in rows[size])) for size in sizes}
     answer_of, held = {record[0]: record[1] for record in answers}, set[str]()
@@ -70,7 +76,7 @@ def _drawn(
     rng, place = random.Random(f"generated {seed} {size}"), f"{name}(rng, {size})"
     for _ in range(count):
         match pair := draw(rng, size):
-            case (str(question), str() | int() as answer):
+            case (str(question), str() | int() | np.integer() as answer):
                 yield place, {"input": question.strip(), "answer": str(answer).strip()}
             case _:
                 raise ValueError(

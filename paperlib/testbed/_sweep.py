@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from ast import literal_eval
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -31,6 +31,7 @@ from paperlib.config import (
     setting_name,
 )
 from paperlib.models import Transformer
+from paperlib.optimisers import _for_muon
 from paperlib.report import analysis
 from paperlib.tasks import text
 from paperlib.tasks._own import OWN
@@ -84,6 +85,7 @@ def table(
     found = _obtain(lab, asked)
     runs = [choose_beta([found[one] for one in group], lab.preset.beta_tie) for group in groups]
     rows = pd.DataFrame(label | outcome(run) for label, run in zip(shown, runs, strict=True))
+    rows.attrs["options"] = list(labels[0])
     rows.attrs["caption"] = lab.caption_for("{seeds}")
     failed = [i for i, run in enumerate(runs) if lab.preset.learns and _did_not_learn(run)]
     if failed:
@@ -109,6 +111,9 @@ def _obtain(lab: Lab, asked: Sequence[tuple[RunConfig, Label]]) -> dict[RunConfi
     classes = {config: OWN[config.model.cls] for config in pending if config.model.cls}
     checks = {store.key(config): _behaviour.at_start(config) for config in classes}
     OWN.update(checks)
+    unused = {x for one in classes for x in _unused(one, checks[store.key(one)], users[one][0])}
+    for message in sorted(unused):
+        warnings.warn(message, stacklevel=4)
     runs = lab.obtain(configs, {one: _name(one, users[one], labels) for one in pending})
     for run in lab.obtain(list(classes)):
         if run.record.get("check", {}).get("start") != checks[run.record["key"]]["start"]:
@@ -120,6 +125,21 @@ def _obtain(lab: Lab, asked: Sequence[tuple[RunConfig, Label]]) -> dict[RunConfi
                 stacklevel=4,
             )
     return dict(zip(wanted, runs, strict=True))
+
+
+def _unused(config: RunConfig, check: _behaviour.Check, options: Label) -> Iterator[str]:
+    """Only an instance shows whether a user's class has a gate, or matrices for Muon."""
+    model = build_model(config.model, cls=_classes.copied(cls := OWN[config.model.cls]))
+    is_ungated = "outputs" in check["start"] and "halting" not in check["start"]
+    idle: dict[str, str] = {}
+    if is_ungated and config.model.kind == "ponder" and not hasattr(cls, "training_loss"):
+        idle |= dict.fromkeys(set().union(*variants._USED_BY.values()), "gives no halting logits")
+    if config.recipe.optimiser == "muon" and not _for_muon(model):
+        idle |= dict.fromkeys(
+            ("momentum", "weight_decay"), "has no `encoder` or `decoder` for Muon"
+        )
+    for name in options.keys() & idle.keys():
+        yield f"the option {name} changes nothing in {cls.__name__}, which {idle[name]}"
 
 
 def _name(config: RunConfig, users: Sequence[Label], labels: Sequence[Label]) -> str:
@@ -205,6 +225,10 @@ def _variant(
             raise ValueError(f"a task from a file or DataFrame has no use for {unused[0]}")
         run = text.trained_on(task, run)
     arguments = _arguments(OWN[cls], options) if cls else {}
+    for name in sorted(set(options) - {*variants.FIELDS, *arguments, *told}):
+        told.add(name)
+        whose = OWN[cls].__name__ if cls else run.model.kind.title()
+        warnings.warn(f"the option {name} changes nothing in {whose}", stacklevel=2)
     options = {name: x for name, x in options.items() if name in variants.FIELDS}
     if cls and not takes_config(OWN[cls], arguments):
         parts = {name: variants.FIELDS[name][0] for name in options if name != "halting"}
@@ -292,4 +316,5 @@ def _rehearse(config: RunConfig) -> None:
     data = tasks.build(config.data, config.seed)
     longest = max(data.train, key=lambda example: len(str(example.answer)))
     Examples([longest, *data.train[:100]], config.model, torch.device("cpu"))
-    loss_of(build_model(config.model))
+    cls = _classes.copied(OWN[config.model.cls]) if config.model.cls else None
+    loss_of(build_model(config.model, cls=cls))

@@ -39,7 +39,8 @@ def options_of(table: pd.DataFrame) -> list[str]:
     """The columns that tell a sweep's variants apart."""
     if not isinstance(table, pd.DataFrame) or "seed" not in table or table.empty:
         raise ValueError("expected rows of the table that paperlib.sweep returns, with their seed")
-    return list(takewhile(lambda column: column not in RESULTS, table))
+    first = list(takewhile(lambda column: column not in RESULTS, table))
+    return first + [x for x in table.attrs.get("options", ()) if x in table and x not in first]
 
 
 def for_each_run(table: pd.DataFrame, measure: Callable[[Run], pd.DataFrame]) -> pd.DataFrame:

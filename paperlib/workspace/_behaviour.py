@@ -103,15 +103,26 @@ def _evaluated(model: nn.Module, batch: Batch, recipe: Recipe | None, seed: int 
 
 def _start(config: RunConfig, cls: type, batch: Batch) -> Numbers:
     """Always on the CPU. Noise on the weights shows what lies behind a gate that starts at 0."""
-    model = build_model(config.model, config.seed, copied(cls))
+    model, twin = (build_model(config.model, config.seed, copied(cls)) for _ in "12")
+    kept = {name: [x] for name, x in _numbers(model).items() & _numbers(twin).items()}
     with chance.seeded(0):
         for parameter in model.parameters():
             if not nn.parameter.is_lazy(parameter) and parameter.is_floating_point():
                 parameter.data.add_(torch.randn_like(parameter), alpha=0.05)
-    found = _evaluated(model, batch, config.recipe)
+    found = _evaluated(model, batch, config.recipe) | dict(sorted(kept.items()))
     with torch.enable_grad():
         training = _measured(model.train(), batch, config.recipe)
     return found | {f"{name} in training": numbers for name, numbers in training.items()}
+
+
+def _numbers(model: nn.Module) -> dict[str, float]:
+    """Its attributes that are numbers, which may matter only later in training."""
+    return {
+        f"attribute {f'{path}.{name}'.lstrip('.')}": float(x)
+        for path, module in model.named_modules()
+        for name, x in vars(module).items()
+        if isinstance(x, int | float) and name[0] != "_" and name != "training" and abs(x) < 1e300
+    }
 
 
 def at_start(config: RunConfig) -> Check:

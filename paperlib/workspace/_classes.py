@@ -18,6 +18,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from textwrap import dedent
@@ -90,6 +91,8 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, x: Any) -> Any:
         if isinstance(x, CodeType):
             return marshal.loads, (marshal.dumps(x),)
+        if isinstance(x, cached_property):  # before Python 3.12 it holds a lock
+            return type(x), (x.func,), {"attrname": x.attrname}
         return super().reducer_override(x)
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from contextlib import suppress
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ import torch
 from torch import Tensor, nn
 
 from paperlib.architectures._building import CLASSES
-from paperlib.architectures._table import declared
 
 _LOOSE = "paperlib:"  # begins the name of a tensor that is not in the `state_dict`
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, dict, OrderedDict)}
@@ -24,7 +24,7 @@ def weights_of(model: nn.Module, metadata: dict[str, str] | None = None) -> byte
     """In safetensors, which wants each tensor in memory of its own."""
     state = model.state_dict()
     tensors = {name: x for name, x in state.items() if isinstance(x, Tensor)}
-    if declared(model) not in CLASSES.values():
+    if type(model) not in CLASSES.values():
         try:
             extra = {name: _encoded(x, tensors) for name, x in state.items() if name not in tensors}
         except TypeError as error:
@@ -52,6 +52,8 @@ def _encoded(x: Any, tensors: dict[str, Tensor]) -> Any:
     x = x.item() if isinstance(x, np.generic) else x
     if isinstance(x, int | float | str | None):
         return x
+    if isinstance(x, dict | deque) and type(x) not in _CONTAINERS.values():
+        x = dict(x) if isinstance(x, dict) else list(x)  # the constructor gives the type back
     if type(x) in _CONTAINERS.values():
         items = x.items() if isinstance(x, dict) else x
         return {type(x).__name__: [_encoded(item, tensors) for item in items]}
@@ -91,5 +93,11 @@ def set_attributes(model: nn.Module, attributes: dict[str, dict[str, Any]]) -> N
             now = getattr(module, name, None)
             if isinstance(now, Tensor) and isinstance(value, Tensor):
                 value = value.to(now.device)
+            if isinstance(now, dict) and isinstance(value, dict):  # such as a defaultdict
+                (now := copy(now)).clear()
+                now.update(value)
+                value = now
+            if isinstance(now, deque) and isinstance(value, list):
+                value = deque(value, now.maxlen)
             if not (callable(now) or isinstance(now, nn.Parameter)):
                 setattr(module, name, value)

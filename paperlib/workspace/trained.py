@@ -17,7 +17,6 @@ from torch import nn
 from paperlib import evaluation, halting, tasks, tokens
 from paperlib._plumbing import files
 from paperlib.architectures._building import CLASSES
-from paperlib.architectures._table import declared
 from paperlib.config import DataConfig, ModelConfig
 from paperlib.models import Transformer, config_of
 from paperlib.problems import Example, Problem, Text
@@ -64,7 +63,7 @@ def save(model: nn.Module, folder: str | Path) -> Path:
             raise ValueError(
                 f"saving would overwrite a file; choose another folder ({error})"
             ) from None
-    config, cls = config_of(model), declared(model)
+    config, cls = config_of(model), type(model)
     if cls not in (*CLASSES.values(), OWN.get(config.cls)):
         config = replace(config, cls=cls.__name__)
     trained_on = getattr(model, "trained_on", None)
@@ -166,10 +165,17 @@ def solve(
     return table.set_axis(problems.index)
 
 
-def trace(model: nn.Module, problems: Problems, *, max_steps: int | None = None) -> pd.DataFrame:
+def trace(
+    model: nn.Module,
+    problems: Problems,
+    *,
+    max_steps: int | None = None,
+    columns: rows.Columns = None,
+) -> pd.DataFrame:
     """A row per problem and step: problem, step, lambda, p, prediction, answer, correct."""
     model = unwrapped(model)
-    return evaluation.each_step(model, _read(model, problems), max_steps)
+    asked = _by_position(model, problems, columns).values()
+    return evaluation.each_step(model, _read(model, asked), max_steps)
 
 
 def caveat(model: nn.Module, problem: Example) -> str | None:
