@@ -6,15 +6,16 @@ import pytest
 import torch
 
 import paperlib
-from helpers import command, tensors
+from helpers import tensors
 from paperlib import evaluation, parse, tasks, tokens
 from paperlib.architectures._building import build_model
+from paperlib.commands import cli
 from paperlib.config import LAPTOP, MODELS, SMOKE, DataConfig
 from paperlib.studies import _digits
 from paperlib.tasks import deep, digits
 from paperlib.tasks._vocabularies import DIGITS_VOCABULARY
 from paperlib.training import outputs
-from paperlib.workspace import trained, variants
+from paperlib.workspace import variants
 from paperlib.workspace._cells import DEEP
 from paperlib.workspace.trained import UnfamiliarProblem, best_for, caveat
 
@@ -122,13 +123,14 @@ def test_solve_and_trace_allow_enough_steps_up_to_the_limit_of_the_language():
     assert evaluation.step_count(model, 5, [far]) == 5
 
 
-def test_the_command_needs_no_flag():
+def test_the_command_needs_no_flag(capsys):
     chain = ", ".join(["x1=3", *(f"x{i + 1}=x{i}*3" for i in range(1, 30)), "x30=? mod 7"])
-    done = command("paperlib", "solve", "--json", "922*312", "922×312=", "1+1", chain)
-    rows = [json.loads(line) for line in done.stdout.splitlines()]
-    assert [row["prediction"] for row in rows] == [287664, 287664, 2, 1], done.stderr
+    assert cli.main(["solve", "--json", "922*312", "922×312=", "1+1", chain]) == 0
+    done = capsys.readouterr()
+    rows = [json.loads(line) for line in done.out.splitlines()]
+    assert [row["prediction"] for row in rows] == [287664, 287664, 2, 1], done.err
     assert [row["model"] for row in rows] == [*["ponder-digits"] * 3, "ponder-deep"]
-    assert done.stderr.count("warning") == 1 and "problem 4" in done.stderr
+    assert done.err.count("warning") == 1 and "problem 4" in done.err
 
 
 @pytest.mark.parametrize(
@@ -187,10 +189,3 @@ def test_only_a_model_that_is_not_good_enough_is_trained(name, updates):
     data = paperlib.Dataset(["2*3=", "12+5="], ["4*5=", "92*31="])
     history = paperlib.train(model, data, replace(SMOKE.pretraining, enough=0.9), progress=False)
     assert history.steps == updates and torch.equal(model.output.weight, before) == (not updates)
-
-
-def test_the_shipped_digit_model_is_right_only_at_step_8_and_its_gate_runs_past_it():
-    again = _digits.measure_stops(trained.shipped("ponder-digits"), 40)
-    for stops in (again, _digits.stops(paperlib.Lab())):
-        assert stops.step[stops.accuracy > 0.5].tolist() == [8] and stops.accuracy.max() > 0.9
-        assert stops.halted.is_monotonic_increasing and stops.halted.max() < 0.25

@@ -12,6 +12,7 @@ import paperlib
 from helpers import ROOT
 from paperlib.commands import notebooks, publish
 from paperlib.models import Ponder
+from paperlib.workspace import scheduling
 from paperlib.workspace._cells import parity
 from paperlib.workspace._lab import Lab
 
@@ -28,7 +29,7 @@ class MyModel(Ponder):
 
 @pytest.fixture
 def at_smoke_size(tmp_path, monkeypatch):
-    """A lab that trains gets `smoke` and one seed, and Slurm's cluster is this machine."""
+    """A lab that trains gets `smoke` and one seed, and Slurm's cluster only plans its runs."""
     start = Lab.__init__
 
     def small(lab, preset="published", seeds=None, out=None, *others, **named):
@@ -37,7 +38,12 @@ def at_smoke_size(tmp_path, monkeypatch):
             start(lab, "smoke", lab.seeds[0], tmp_path / "out", *others, **named)
 
     monkeypatch.setattr(Lab, "__init__", small)
-    cluster = SimpleNamespace(scheduler_address=None, adapt=lambda **_: None)
+    runs = Lab.runs
+    monkeypatch.setattr(
+        Lab, "runs", lambda lab, cells: lab.configs(cells) if lab.scheduler else runs(lab, cells)
+    )
+    monkeypatch.delattr(scheduling.executors, "cluster")
+    cluster = SimpleNamespace(scheduler_address="no cluster", adapt=lambda **_: None)
     jobs = SimpleNamespace(SLURMCluster=lambda **_: cluster)
     monkeypatch.setitem(sys.modules, "dask_jobqueue", jobs)
     monkeypatch.chdir(tmp_path)

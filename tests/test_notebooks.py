@@ -49,7 +49,8 @@ def test_the_wheel_carries_notebooks_results_and_weights(tmp_path):
     assert command("hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT).returncode == 0
     (wheel,) = tmp_path.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(site := tmp_path / "site パス")
-    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    paths = str(site), str(ROOT / "tests" / "startup")
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": os.pathsep.join(paths)}}
     done = command(
         "paperlib", "reproduce", "--preset", "published", "--only", "00", "04", **options
     )

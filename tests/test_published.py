@@ -16,6 +16,7 @@ from paperlib.commands import notebooks, publish
 from paperlib.config import BETA_SEARCH, LAPTOP, PAPER, PLAIN, TABLE1, TUNING_SEED
 from paperlib.report import _halts as halts
 from paperlib.report import _verdicts as verdicts
+from paperlib.studies import _digits
 from paperlib.studies import _harder as harder
 from paperlib.studies._controls import is_full_size
 from paperlib.workspace import _cells, store
@@ -60,7 +61,7 @@ def test_the_modular_curriculum_won_a_search_that_had_no_test_set():
     shipped = varied(SHIPPED["ponder-modular"].config(LAPTOP, TUNING_SEED), {"fresh": 0})
     assert _cells.MODULAR_SEARCH[harder.choose(harder.attempts())] == shipped
     for run in Lab().obtain(list(_cells.MODULAR_SEARCH.values())):
-        assert set(run.predictions.split) == {"validation"} and run.predictions.depth.max() == 5
+        assert set(run.scores.split) == {"validation"} and run.scores.depth.max() == 5
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -72,8 +73,15 @@ def test_shipped_weights_give_the_answers_and_steps_that_their_runs_stored(name,
         assert (again[column].fillna(-1).to_numpy() != stored[column].fillna(-1)).sum() <= 1
 
 
+def test_the_shipped_digit_model_is_right_only_at_step_8_and_its_gate_runs_past_it(shipped):
+    again = _digits.measure_stops(shipped["ponder-digits"], 40)
+    for stops in (again, _digits.stops(Lab())):
+        assert stops.step[stops.accuracy > 0.5].tolist() == [8] and stops.accuracy.max() > 0.9
+        assert stops.halted.is_monotonic_increasing and stops.halted.max() < 0.25
+
+
 def test_the_index_of_figures_links_to_every_committed_file():
-    """`saved_figures` compares their contents with what the notebooks save."""
+    """`committed_notebooks` compares their contents with what the notebooks save."""
     committed = {path.name for path in (ROOT / "figures").iterdir()}
     assert committed == {"README.md", *publish.shown(ROOT)}
     assert pd.read_csv(ROOT / "figures/figure4.csv").n.min() >= 1000

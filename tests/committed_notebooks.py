@@ -1,7 +1,12 @@
-"""A pytest plugin. While nbval runs a notebook, it also saves its tables, as it does when it is
-published. One more test for each notebook then compares them with `figures/` and the docs."""
+"""A pytest plugin for nbval's pass over the committed notebooks.
+
+Each notebook also saves its tables, as it does when it is published, and one more test compares
+them with `figures/` and the docs. The notebooks take turns in one kernel, which imports PyTorch
+once; the smoke reproduction gives each a new one.
+"""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -13,13 +18,18 @@ ROOT = Path(__file__).parents[1]
 RUN_MODELS = ("00_overview", "12_playground")  # so what they save varies by CPU
 # Images are not compared, and the smoke reproduction writes them all.
 SAVING = "\nout = {!r}\n__import__('paperlib').Lab._save_images = lambda *_: None"
+KERNEL = pytest.StashKey()
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     report = yield
     name = collector.path.stem
-    if collector.path == notebooks.available().get(name) and name not in RUN_MODELS:
+    if collector.path != notebooks.available().get(name) or not report.passed:
+        return report
+    collector.setup, collector.teardown = partial(share_kernel, collector), lambda: None
+    report.result[0].cell.source = f"%reset -f\n{report.result[0].cell.source}"
+    if name not in RUN_MODELS:
         out = tempfile.TemporaryDirectory()
         collector.config.add_cleanup(out.cleanup)
         saves = any("lab.save" in item.cell.source for item in report.result)
@@ -32,6 +42,16 @@ def pytest_make_collect_report(collector):
             )
         )
     return report
+
+
+def share_kernel(notebook):
+    notebook.kernel = notebook.config.stash.get(KERNEL, None)
+    if notebook.kernel and notebook.kernel.is_alive():
+        notebook.setup_sanitize_files()
+    else:
+        type(notebook).setup(notebook)
+        notebook.config.stash[KERNEL] = notebook.kernel
+        notebook.config.add_cleanup(partial(type(notebook).teardown, notebook))
 
 
 def compare(figures, saves):
