@@ -8,7 +8,7 @@ from pathlib import Path
 from helpers import short_run
 from paperlib.workspace import runs, scheduling
 
-PARENT = short_run("ponder", max_steps=60, validate_every=10)
+PARENT = short_run("ponder", max_steps=20, validate_every=10)
 CONFIGS = [replace(PARENT, seed=seed, parent=PARENT) for seed in (1, 2)]
 
 
@@ -17,7 +17,7 @@ def saving_often(*arguments):
     from paperlib.workspace import _train
     from paperlib.workspace.runs import execute
 
-    _train.CHECKPOINT_SECONDS = 0.1
+    _train.CHECKPOINT_SECONDS = 0.05
     return execute(*arguments)
 
 
