@@ -222,9 +222,7 @@ def test_the_paper_preset_searches_beta_on_validation_alone(tmp_path):
         found = []
         for config, accuracy, step in zip(configs, accuracies, steps, strict=True):
             found.append(Run(tmp_path, config, {"accuracy": {"validation": accuracy}}))
-            vars(found[-1])["predictions"] = pd.DataFrame(
-                {"split": ["validation"], "steps": [step]}
-            )
+            vars(found[-1])["_stored"] = pd.DataFrame({"split": ["validation"], "steps": [step]})
         return choose_beta(found, tie).config.recipe.beta
 
     assert chosen((0.98, 0.99, 0.7), steps=(3, 5, 1), tie=0.005) == 0.01

@@ -115,7 +115,8 @@ def test_the_command_line_and_overrides_reach_the_same_runs(betas, where, capsys
     lab = paperlib.Lab(**where, overrides="beta = 0.5")
     (run,) = lab.runs([("ponder", (1000, 0, 0))])
     assert str(run.folder) == printed[2] and "with beta=0.5" in lab.caption
-    assert run.config.parent in lab.configs("pretraining")
+    with pytest.warns(UserWarning, match="beta changes nothing in pretraining"):
+        assert run.config.parent in lab.configs("pretraining")
 
 
 @pytest.mark.parametrize(

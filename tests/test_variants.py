@@ -55,7 +55,7 @@ def test_each_stage_starts_from_the_one_before():
         ("laptop", {"steps": 1, "noise": 0.1}, "noise .* steps=1", 2),
         ("laptop", {"task": "deep", "ponder_decoder": "carry"}, "ponder_decoder .* readout=", 2),
         ("laptop", {"task": "digits", "repeats": 2}, "repeats .* task='digits'", 2),
-        ("smoke", {"task": "deep", "pretraining_rate": 0.1}, "pretraining_rate .* no such", 2),
+        ("smoke", {"task": "deep", "pretraining_rate": 0.1}, "pretraining_rate .* no pretr", 2),
     ],
 )
 def test_an_unused_option_warns_once(preset, options, message, runs):

@@ -57,7 +57,8 @@ def varied(run: RunConfig, options: Options, told: set[str] | None = None) -> Ru
     """
     options, result = checked(options), None
     left_out = _of_other_halting(run.model.kind, options.get("halting", run.model.halting))
-    idle = dict.fromkeys(options, "in a run that has no such stage")
+    is_sums = run.data.task_name == "sums"
+    idle = dict.fromkeys(options, "in pretraining" if is_sums else "in a run with no pretraining")
     for stage in run.lineage():
         names = {n.removeprefix(PRETRAINING): n for n in options if _reaches(n, stage, run)}
         changes = {field: options[name] for field, name in names.items() if field not in left_out}
