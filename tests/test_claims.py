@@ -236,7 +236,7 @@ def test_laptop_leaves_c2_open_until_faithful_is_judged():
     laptop = verdicts.c2(table1(lambda *_: 0.99), "laptop")
 
     def beside(nearer):
-        facts = {**laptop.facts, "faithful": nearer, "trial": (0.96, 0.41)}
+        facts = {**laptop.facts, "faithful": nearer, "trial": (3, 4, 0.41)}
         return wording.brief(replace(laptop, facts=facts))
 
     assert laptop.result == FAILS and beside(Outcome("C2")).startswith("**Open**")

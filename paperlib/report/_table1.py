@@ -10,7 +10,7 @@ from paperlib.config import MODELS, PUBLISHED_SEEDS
 from paperlib.report import analysis
 from paperlib.report.analysis import PAPER_TABLE1
 from paperlib.workspace import store, variants
-from paperlib.workspace._cells import PLAIN_ATTEMPTS, PLAIN_SEARCH
+from paperlib.workspace._cells import FAITHFUL_SEARCH, PLAIN_ATTEMPTS, PLAIN_SEARCH
 from paperlib.workspace._lab import Lab, choose_beta
 from paperlib.workspace._published import STUDY_SEEDS
 from paperlib.workspace.store import Run
@@ -91,6 +91,17 @@ def search() -> pd.DataFrame:
     runs = Lab().obtain(PLAIN_SEARCH)
     table = memorising(runs).drop(columns=["model", "seed"])
     table.insert(0, "change", [variants.label(options) or "none" for options, *_ in PLAIN_ATTEMPTS])
-    deep = (analysis.scores([run], "validation").query("depth == 2") for run in runs)
-    table["validation, depth 2"] = [rows.correct.mean() for rows in deep]
-    return table
+    return table.assign(**{"validation, depth 2": _at_depth_2(runs)})
+
+
+def tuning() -> pd.DataFrame:
+    """The same under `faithful`, for each model, rate and spread of the initial embeddings."""
+    runs = Lab().obtain(FAITHFUL_SEARCH)
+    table = memorising(runs).drop(columns=["setting", "core-minutes"])
+    table.insert(1, "rate", [run.config.recipe.rate for run in runs])
+    table.insert(2, "spread", [run.config.model.embedding_spread for run in runs])
+    return table.assign(**{"validation, depth 2": _at_depth_2(runs)})
+
+
+def _at_depth_2(runs: Sequence[Run]) -> list[float]:
+    return [run.scores.query("split == 'validation' and depth == 2").correct.mean() for run in runs]

@@ -126,7 +126,8 @@ def of_table1(runs: Sequence[Run], preset: str) -> list[Outcome]:
     first, second, third = (judge(test, preset) for judge in (c1, c2, c3))
     if preset == "laptop":
         _, faithful, _ = of_table1(_table1.published("faithful"), "faithful")
-        trial = tuple(_table1.search()["validation, depth 2"].iloc[-2:])
+        many, few = (x["validation, depth 2"] for x in (_table1.tuning(), _table1.search()))
+        trial = (many >= FAITHFUL_LEARNT).sum(), len(many), few.iloc[-1]
         second = replace(second, facts={**second.facts, "faithful": faithful, "trial": trial})
     return [first, second, third]
 

@@ -174,8 +174,8 @@ def _caution(whole: Outcome) -> str | None:
         laptop = f"; `laptop` scores {whole.estimate:.2f} with 5K"
         if facts["faithful"].result != NOT_RUN:
             return f"{brief(facts['faithful'])} under `faithful`{laptop}"
-        trial = "scores {:.2f} with 15K and {:.2f} with 5K, on one seed".format(*facts["trial"])
-        return f"**Open**: the paper's Loop at width 128 {trial}{laptop}"
+        trial = "{} of {} tuning runs learn from 15K, and the one with 5K scores {:.2f}"
+        return f"**Open**: with the paper's model, {trial.format(*facts['trial'])}{laptop}"
     if "apart" in facts and whole.result == HOLDS != facts["apart"].result:
         added = "a dummy adds {asked:.2f} steps on the asked chain, and {other:.2f} on another"
         return f"**Not shown**: {added.format(**facts['apart'].facts)}"

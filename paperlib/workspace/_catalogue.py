@@ -66,6 +66,7 @@ ALSO_PUBLISHED = [
     *BETA_SEARCH,
     *_cells.PLAIN_TABLE,
     *_cells.PLAIN_SEARCH,
+    *_cells.FAITHFUL_SEARCH,
     *_cells.TAU_SEARCH,
     *_cells.MODULAR_SEARCH.values(),
 ]

@@ -78,6 +78,21 @@ PLAIN_SEARCH = [
     for options, updates, row in PLAIN_ATTEMPTS
 ]
 
+
+def _tuning(kind: str, rate: float, spread: float, seed: int) -> RunConfig:
+    """Row 4 under `faithful`, but it stops as soon as every group has been learnt."""
+    options = {"embedding_spread": spread, "target": 0.9, **in_every_stage(rate=rate)}
+    return varied(FAITHFUL.run(kind, ROW4, seed), options)
+
+
+# The search for each model's rate and embedding spread under `faithful`.
+FAITHFUL_SEARCH = [
+    _tuning("vanilla", 4e-4, 0.3, 100),
+    _tuning("vanilla", 4e-4, 0.3, 101),
+    PLAIN_SEARCH[-2],  # Loop at 1e-3 and a spread of 1, with a lower cap
+    _tuning("loop", 1e-3, 1.0, 101),
+]
+
 # The ladder from `plain` to `laptop`.
 _MUON = {n: getattr(LAPTOP.fine_tuning, n) for n in ("optimiser", "rate", "weight_decay", "clip")}
 _EASY = {n: getattr(LAPTOP.fine_tuning, n) for n in ("easy_steps", "easy_repeats", "repeats")}

@@ -8,7 +8,7 @@ import io
 import json
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -141,7 +141,8 @@ def _without_problems(run: Run) -> dict[str, bytes]:
 
 
 def _redrawn(config: RunConfig, record: dict[str, Any]) -> list[Example]:
-    problems = list(chain(*tasks._scored(config.data, config.seed).values()))
+    data = replace(config.data, draws=0)  # those come last, are for training, and take longest
+    problems = list(chain(*tasks._scored(data, config.seed).values()))
     if _digest(problems) != record["problems_digest"]:
         raise ValueError("its problems are not stored, and this Python draws others from its seed")
     return problems
