@@ -1,6 +1,7 @@
 """Settings for nbval, xdist and new processes. In `addopts` they would stop pytest where those
 plugins are missing."""
 
+import compileall
 import os
 import sys
 
@@ -20,3 +21,4 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     """Kernels and commands find `tests/startup` by PYTHONPATH, and workers by `sys.path`."""
     sys.path.insert(0, startup := str(session.config.rootpath / "tests" / "startup"))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [startup, os.getenv("PYTHONPATH")]))
+    compileall.compile_dir(session.config.rootpath / "paperlib", quiet=1)  # once, for them all

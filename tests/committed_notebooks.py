@@ -16,8 +16,11 @@ from paperlib.commands import notebooks, publish
 
 ROOT = Path(__file__).parents[1]
 RUN_MODELS = ("00_overview", "12_playground")  # so what they save varies by CPU
-# Images are not compared, and the smoke reproduction writes them all.
-SAVING = "\nout = {!r}\n__import__('paperlib').Lab._save_images = lambda *_: None"
+# Images are not compared, and the smoke reproduction draws them all.
+SAVING = """
+out = {!r}
+__import__('paperlib').Lab._save_images = lambda *_: None
+__import__('paperlib.report.plots').report.plots.Picture._repr_png_ = lambda _: b'PNG'"""
 KERNEL = pytest.StashKey()
 
 

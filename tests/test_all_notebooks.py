@@ -17,7 +17,8 @@ def test_smoke_reproduction_uses_its_own_kernel_and_writes_every_figure(tmp_path
     (decoy / "kernel.json").write_text(json.dumps(spec))
     options = {"cwd": tmp_path, "env": os.environ | {"JUPYTER_PATH": str(tmp_path / "jupyter")}}
     out = tmp_path / "作業 {場所}"
-    arguments = ["--preset", "smoke", "--out", out.name, "--only", *notebooks.available()]
+    arguments = ["--preset", "smoke", "--out", out.name, "--workers", 1]
+    arguments += ["--only", *notebooks.available()]
     done = command("paperlib", "reproduce", *arguments, **options)
     assert done.returncode == 0, done.stderr
     assert {path.stem for path in (out / "notebooks").iterdir()} == set(notebooks.available())

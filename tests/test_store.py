@@ -7,7 +7,6 @@ import pytest
 
 import paperlib
 from helpers import DATA, short_run
-from paperlib import tasks
 from paperlib._plumbing.files import BadFile
 from paperlib.config import FIGURES, LAPTOP, PAPER, TABLE1
 from paperlib.workspace import runs, scheduling, store
@@ -98,7 +97,7 @@ def test_a_run_without_its_problems_opens_whole_or_says_why_not(is_right, folder
     assert whole.predictions.correct.all() == is_right and "problem" not in run._stored
     pd.testing.assert_frame_equal(run.predictions, whole.predictions)
     run.verify()
-    monkeypatch.setattr(tasks, "_scored", lambda *_: {"test": [paperlib.parse("1+1=")]})
+    monkeypatch.setattr(store, "_drawn", lambda *_: [paperlib.parse("1+1=")])
     pd.testing.assert_frame_equal(store.Run.open(folder).scores, whole.scores)
     with pytest.raises(BadFile, match="run.json: its problems are not stored"):
         _ = store.Run.open(folder).predictions

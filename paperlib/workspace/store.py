@@ -9,7 +9,7 @@ import json
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -141,11 +141,16 @@ def _without_problems(run: Run) -> dict[str, bytes]:
 
 
 def _redrawn(config: RunConfig, record: dict[str, Any]) -> list[Example]:
-    data = replace(config.data, draws=0)  # those come last, are for training, and take longest
-    problems = list(chain(*tasks._scored(data, config.seed).values()))
+    problems = _drawn(config.data, config.seed)
     if _digest(problems) != record["problems_digest"]:
         raise ValueError("its problems are not stored, and this Python draws others from its seed")
     return problems
+
+
+@lru_cache(maxsize=8)  # the three models of a row share each seed's problems
+def _drawn(data: DataConfig, seed: int) -> list[Example]:
+    data = replace(data, draws=0)  # those come last, are for training, and take longest
+    return list(chain(*tasks._scored(data, seed).values()))
 
 
 def _digest(problems: Iterable[object]) -> str:
