@@ -9,6 +9,7 @@ import paperlib
 from helpers import DATA, short_run
 from paperlib._plumbing.files import BadFile
 from paperlib.config import FIGURES, LAPTOP, PAPER, TABLE1
+from paperlib.models import Loop
 from paperlib.workspace import runs, scheduling, store
 
 
@@ -101,3 +102,19 @@ def test_a_run_without_its_problems_opens_whole_or_says_why_not(is_right, folder
     pd.testing.assert_frame_equal(store.Run.open(folder).scores, whole.scores)
     with pytest.raises(BadFile, match="run.json: its problems are not stored"):
         _ = store.Run.open(folder).predictions
+
+
+class Scaled(Loop):
+    def __init__(self, config):
+        super().__init__(config)
+        self.scale = 1.0
+
+    def step(self, n, x, state):
+        return self.scale * super().step(n, x, state)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_model_saved_in_format_1_opens_whole():
+    model = paperlib.load(DATA / "saved1", cls=Scaled)
+    assert model.scale == 0.25
+    assert paperlib.activations(model, "a=1, a=?").states.sum() == pytest.approx(46.9656, abs=1e-3)
