@@ -92,6 +92,7 @@ FAITHFUL_SEARCH = [
     PLAIN_SEARCH[-2],  # Loop at 1e-3 and a spread of 1, with a lower cap
     _tuning("loop", 1e-3, 1.0, 101),
     _tuning("loop", 7e-4, 0.3, 101),
+    _tuning("ponder", 7e-4, 0.3, 101),
 ]
 
 # The ladder from `plain` to `laptop`.
