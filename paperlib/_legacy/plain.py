@@ -15,7 +15,6 @@ from paperlib.report._table1 import scores as scores
 from paperlib.report._table1 import search as search
 from paperlib.report._table1 import side_by_side as side_by_side
 from paperlib.report.analysis import PAPER_TABLE1
-from paperlib.studies._controls import longest_curves as longest_curves
 from paperlib.workspace._cells import PLAIN_ATTEMPTS as ATTEMPTS  # noqa: F401
 from paperlib.workspace._cells import PLAIN_SEARCH as SEARCH
 from paperlib.workspace._cells import PLAIN_TABLE as TABLE
@@ -59,6 +58,12 @@ def row4_finding(attempts: pd.DataFrame) -> str:
         f"is {many['validation, depth 2']:.2f} with 15K problems and "
         f"{few['validation, depth 2']:.2f} with 5K (`plain` preset, seed {TUNING_SEED} only)."
     )
+
+
+def longest_curves() -> pd.DataFrame:
+    """The learning curves of the last two attempts, as means over depths and equation counts."""
+    curves = analysis.curves(Lab().obtain(SEARCH[-2:])).groupby(["setting", "step"])
+    return curves[["train_accuracy", "accuracy"]].mean().reset_index()
 
 
 def draw_curves(curves: pd.DataFrame) -> Figure:

@@ -17,11 +17,11 @@ from paperlib.config import FAITHFUL, PUBLISHED_SEEDS, TUNING_SEED, RunConfig
 from paperlib.studies import _controls
 from paperlib.workspace import locations, store
 from paperlib.workspace._catalogue import ALSO_PUBLISHED, EXPERIMENTS, SHIPPED
-from paperlib.workspace._cells import table1_of
+from paperlib.workspace._cells import POSITIONS, table1_of
 from paperlib.workspace._lab import Lab
 from paperlib.workspace._published import VERDICT_SEEDS
 
-_FAITHFUL = {step for config in table1_of(FAITHFUL) for step in config.lineage()}
+_FAITHFUL = {step for config in table1_of(FAITHFUL) + POSITIONS for step in config.lineage()}
 
 
 def published_configs() -> list[RunConfig]:

@@ -13,15 +13,19 @@ from matplotlib.figure import Figure
 from paperlib.config import PAPER, RunConfig
 from paperlib.report import _plotters, analysis, effects
 from paperlib.report._halts import SHOWN, STUDIES, UNITS, means, name_of
+from paperlib.report._outcome import MIN_RUNS, learnt_on_three
+from paperlib.report._table1 import memorising
 from paperlib.report._verdicts import halting_slope
 from paperlib.workspace import locations, store
-from paperlib.workspace._cells import CONTROLS, LADDER, PLAIN_SEARCH
+from paperlib.workspace._cells import CONTROLS, LADDER, POSITIONS
 from paperlib.workspace._lab import Lab
 from paperlib.workspace.store import Run
 
 FULL_SIZE = "the paper's Loop, full size"
 GOAL = 0.9  # validation accuracy, as a mean over depths and equation counts
 FIGURES = {"Figure 3": "n_equations", "Figure 4": "depth"}  # what each varies
+SWAPPED = "faithful preset, seeds 0–2"  # the caption of `by_positions`
+SCHEMES = {"sinusoidal": "sinusoids", "distance": "distance bias"}
 
 
 def is_full_size(config: RunConfig) -> bool:
@@ -59,17 +63,17 @@ def named(scores: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def _joined(template: str, values: Sequence[float]) -> str:
+    return " / ".join(analysis.DASH if pd.isna(x) else template.format(x) for x in values)
+
+
 def ladder_summary(scores: pd.DataFrame) -> pd.DataFrame:
     """As text, seed by seed."""
-
-    def joined(template: str, values: Sequence[float]) -> str:
-        return " / ".join(analysis.DASH if pd.isna(x) else template.format(x) for x in values)
-
     groups = named(scores).groupby("rung", sort=False)
     columns = {
-        "test accuracy": groups.accuracy.agg(partial(joined, "{:.2f}")),
-        f"updates to {GOAL}": groups.to_goal.agg(partial(joined, "{:,.0f}")),
-        "updates in all": groups.updates.agg(partial(joined, "{:,}")),
+        "test accuracy": groups.accuracy.agg(partial(_joined, "{:.2f}")),
+        f"updates to {GOAL}": groups.to_goal.agg(partial(_joined, "{:,.0f}")),
+        "updates in all": groups.updates.agg(partial(_joined, "{:,}")),
     }
     return pd.DataFrame(columns).reset_index()
 
@@ -80,10 +84,33 @@ def ladder_caption(lab: Lab) -> str:
     return lab.caption.replace(own, "plain and laptop presets", lab.preset.learns)
 
 
-def longest_curves() -> pd.DataFrame:
-    """The learning curves of the last two attempts, as means over depths and equation counts."""
-    curves = analysis.curves(Lab().obtain(PLAIN_SEARCH[-2:])).groupby(["setting", "step"])
-    return curves[["train_accuracy", "accuracy"]].mean().reset_index()
+def by_positions(table: Callable[[Sequence[Run]], pd.DataFrame]) -> pd.DataFrame:
+    """`table` of the committed runs of `faithful` with each kind of `positions`."""
+    runs = list(filter(None, (store.find(config, Lab().results) for config in POSITIONS)))
+    tables = [table([run]).assign(positions=SCHEMES[run.config.model.positions]) for run in runs]
+    return pd.concat(tables, ignore_index=True)
+
+
+def at_depth_2(runs: Sequence[Run]) -> pd.DataFrame:
+    """A row for each run: its updates, its accuracy on `seen` problems, and its test `accuracy`."""
+    accuracies = [test([run]).query("depth == 2").correct.mean() for run in runs]
+    return memorising(runs).drop(columns=["core-minutes", "unseen"]).assign(accuracy=accuracies)
+
+
+def positions_summary(scores: pd.DataFrame) -> pd.DataFrame:
+    """As text, seed by seed, with whether depth 2 is learnt by C2's rule."""
+    groups = scores.assign(model=scores.model.str.title()).groupby(
+        ["model", "positions", "setting"], sort=False
+    )
+    learnt = {key: learnt_on_three(x) for key, x in groups.accuracy if len(x) >= MIN_RUNS}
+    words = {True: "yes", False: "no", None: "open"}
+    columns = {
+        "test accuracy at depth 2": groups.accuracy.agg(partial(_joined, "{:.2f}")),
+        "accuracy on seen problems": groups.seen.agg(partial(_joined, "{:.2f}")),
+        "updates": groups.updates.agg(partial(_joined, "{:,}")),
+    }
+    table = pd.DataFrame(columns)
+    return table.assign(learnt=[words[learnt.get(key)] for key in table.index]).reset_index()
 
 
 def gather(lab: Lab, name: str, table: Callable[[Sequence[Run]], pd.DataFrame]) -> pd.DataFrame:

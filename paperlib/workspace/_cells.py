@@ -83,9 +83,9 @@ PLAIN_SEARCH = [
 ]
 
 
-def _tuning(kind: str, rate: float, spread: float, seed: int) -> RunConfig:
-    """Row 4 under `faithful`, with a higher cap. It stops once every group has been learnt."""
-    options = {"embedding_spread": spread, "target": 0.9, "max_steps": 16_000}
+def _tuning(kind: str, rate: float, spread: float, seed: int, cap: int = 16_000) -> RunConfig:
+    """Row 4 under `faithful`. It stops once every group has been learnt."""
+    options = {"embedding_spread": spread, "target": 0.9, "max_steps": cap}
     options |= in_every_stage(rate=rate)
     return varied(FAITHFUL.run(kind, ROW4, seed), options)
 
@@ -97,8 +97,18 @@ FAITHFUL_SEARCH = [
     PLAIN_SEARCH[-2],  # Loop at 1e-3 and a spread of 1, with a lower cap
     _tuning("loop", 1e-3, 1.0, 101),
     _tuning("loop", 7e-4, 0.3, 101),
+    _tuning("loop", 7e-4, 0.1, 101, cap=12_000),
+    _tuning("loop", 5e-4, 1.0, 101, cap=12_000),
     FAITHFUL.run("ponder", ROW4, TUNING_SEED),
     _tuning("ponder", 7e-4, 0.3, 101),
+]
+
+# The test of C2's cause: rows 3 and 4 under `faithful`, with its own positions and with a bias.
+POSITIONS = [
+    varied(FAITHFUL.run(kind, row, seed), {"positions": positions})
+    for kind, positions, row, seed in product(
+        ("vanilla", "loop"), ("sinusoidal", "distance"), (ROW3, ROW4), STUDY_SEEDS
+    )
 ]
 
 # The paper's own Ponder, whatever the preset, on the hardest data that it has learnt.
