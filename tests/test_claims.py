@@ -207,6 +207,7 @@ def test_under_faithful_c2_is_judged_for_each_model(test, each, whole):
     assert ([part.result for part in found.parts], found.result) == (each, whole)
     assert ("Yes, for" in (brief := wording.brief(found))) == (whole == PARTLY)
     assert ("0.92 with 15K and 0.40 with 5K" in brief) == (HOLDS in each)
+    assert ("no for Ponder, which fails with 15K too" in brief) == (each == [HOLDS, HOLDS, FAILS])
     assert (f"Loop: {each[1]}." in wording.evidence(found)) == (whole != NOT_RUN)
 
 

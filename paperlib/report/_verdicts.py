@@ -104,6 +104,7 @@ def c2(test: pd.DataFrame, preset: str) -> Outcome:
             with_few, with_many = (_outcome.learnt_on_three(rows[model]) for rows in own)
             result = all_of([_result(False, with_few), _result(True, with_many)])
             part = _of_accuracy("C2", result, preset, few=own[0], many=own[1])
+            part = replace(part, facts={**part.facts, "with_many": with_many})
         parts.append(replace(part, case=model.title()))
     whole = _of_accuracy("C2", whole_of("C2", parts).result, preset, few=few, many=many)
     return replace(whole, parts=tuple(parts))

@@ -188,9 +188,11 @@ def claim_table(claims: Sequence[Outcome]) -> str:
 
 
 def _cases(whole: Outcome, result: str) -> str:
-    return listed(
-        dict.fromkeys(PLAINLY.get(x.case, x.case) for x in whole.parts if x.result == result)
-    )
+    def name(part: Outcome) -> str:
+        why = ", which fails with 15K too" if part.facts.get("with_many") is False else ""
+        return PLAINLY.get(part.case, part.case) + why
+
+    return listed(dict.fromkeys(name(x) for x in whole.parts if x.result == result))
 
 
 def _caution(whole: Outcome) -> str | None:
