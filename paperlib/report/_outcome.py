@@ -98,7 +98,9 @@ def learnt_by_all(accuracies: pd.Series, threshold: float = LEARNT) -> bool | No
 
 def learnt_on_three(accuracies: pd.Series) -> bool | None:
     """True if the mean and two seeds in three reach 0.9. False if the mean does not, and at most
-    one seed in three does. Otherwise None."""
+    one seed in three does. Otherwise, or with fewer seeds, None."""
+    if len(accuracies) < MIN_RUNS:
+        return None
     share = (accuracies >= FAITHFUL_LEARNT).mean()
     if round(accuracies.mean(), 9) >= FAITHFUL_LEARNT:
         return True if share >= 2 / 3 else None

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from paperlib.config import PAPER, RunConfig
 from paperlib.report import _plotters, analysis, effects
 from paperlib.report._halts import SHOWN, STUDIES, UNITS, means, name_of
-from paperlib.report._outcome import MIN_RUNS, learnt_on_three
+from paperlib.report._outcome import learnt_on_three
 from paperlib.report._table1 import memorising
 from paperlib.report._verdicts import halting_slope
 from paperlib.workspace import locations, store
@@ -86,15 +86,16 @@ def ladder_caption(lab: Lab) -> str:
 
 def by_positions(table: Callable[[Sequence[Run]], pd.DataFrame]) -> pd.DataFrame:
     """`table` of the committed runs of `faithful` with each kind of `positions`."""
-    runs = list(filter(None, (store.find(config, Lab().results) for config in POSITIONS)))
+    results = Lab().results
+    runs = filter(None, (store.find(config, results) for config in POSITIONS))
     tables = [table([run]).assign(positions=SCHEMES[run.config.model.positions]) for run in runs]
     return pd.concat(tables, ignore_index=True)
 
 
 def at_depth_2(runs: Sequence[Run]) -> pd.DataFrame:
-    """A row for each run: its updates, its accuracy on `seen` problems, and its test `accuracy`."""
-    accuracies = [test([run]).query("depth == 2").correct.mean() for run in runs]
-    return memorising(runs).drop(columns=["core-minutes", "unseen"]).assign(accuracy=accuracies)
+    """For each run of one cell: its updates, its accuracy on `seen` problems, and the test's."""
+    fit = memorising(runs).drop(columns=["core-minutes", "unseen"])
+    return fit.assign(accuracy=outcome(runs, depth=2).accuracy)
 
 
 def positions_summary(scores: pd.DataFrame) -> pd.DataFrame:
@@ -102,15 +103,14 @@ def positions_summary(scores: pd.DataFrame) -> pd.DataFrame:
     groups = scores.assign(model=scores.model.str.title()).groupby(
         ["model", "positions", "setting"], sort=False
     )
-    learnt = {key: learnt_on_three(x) for key, x in groups.accuracy if len(x) >= MIN_RUNS}
     words = {True: "yes", False: "no", None: "open"}
     columns = {
         "test accuracy at depth 2": groups.accuracy.agg(partial(_joined, "{:.2f}")),
         "accuracy on seen problems": groups.seen.agg(partial(_joined, "{:.2f}")),
         "updates": groups.updates.agg(partial(_joined, "{:,}")),
+        "learnt": groups.accuracy.agg(lambda seeds: words[learnt_on_three(seeds)]),
     }
-    table = pd.DataFrame(columns)
-    return table.assign(learnt=[words[learnt.get(key)] for key in table.index]).reset_index()
+    return pd.DataFrame(columns).reset_index()
 
 
 def gather(lab: Lab, name: str, table: Callable[[Sequence[Run]], pd.DataFrame]) -> pd.DataFrame:
