@@ -205,7 +205,8 @@ class Preset:
     beta_tie: float = 0.0  # validation accuracies this close count as equal
     learns: bool = True  # False for a check of the code, whose numbers mean nothing
     tuned: tuple[tuple[str, float, float], ...] = ()  # a model's own rate and embedding spread
-    from_row4: int = 0  # if set, Figures 3 and 4 go on from 1K/15K/0 for this many updates
+    caps: tuple[tuple[Setting, int], ...] = ()  # a setting's own cap on updates
+    from_row4: bool = False  # the model of Figures 3 and 4 goes on from that of 1K/15K/0
 
     def run(
         self, kind: str, setting: Setting | None, seed: int = 0, beta: float | None = None
@@ -228,8 +229,8 @@ class Preset:
             data = replace(self.data, setting=sizes, fresh=self.fresh if setting == FIGURES else 0)
             if setting == FIGURES and self.from_row4:
                 stages = self._stages(kind, TABLE1[3], beta)
-                recipes[1] = replace(recipes[1], max_steps=self.from_row4)
-            stages.append(Stage(model, data, recipes[1]))
+            cap = dict(self.caps).get(setting, recipes[1].max_steps)
+            stages.append(Stage(model, data, replace(recipes[1], max_steps=cap)))
         return stages
 
 
@@ -271,7 +272,8 @@ FAITHFUL = replace(
     fine_tuning=replace(_PLAIN, max_steps=12_000),
     betas=(0.1,),
     tuned=(("vanilla", 4e-4, 0.3), ("loop", 1e-3, 1.0), ("ponder", 7e-4, 0.3)),
-    from_row4=6000,  # which gets further on 1K/15K/15K than starting after pretraining
+    caps=((TABLE1[0], 4000), (TABLE1[1], 4000), (FIGURES, 6000)),
+    from_row4=True,  # which gets further on 1K/15K/15K than starting after pretraining
 )
 
 _NARROW = ModelConfig(
