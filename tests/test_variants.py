@@ -15,6 +15,7 @@ from paperlib.config import (
     PAPER,
     PLAIN,
     SMOKE,
+    TABLE1,
     DataConfig,
     ModelConfig,
     Recipe,
@@ -188,6 +189,13 @@ def test_a_modular_sweep_that_brings_its_vocabulary_keeps_the_presets_model():
     run, _ = swept("laptop", task="modular", vocabulary=MODULAR_VOCABULARY, **data)
     assert run.model == replace(LAPTOP.model, vocabulary=MODULAR_VOCABULARY)
     assert [stage.data.task_name for stage in run.lineage()] == ["sums", "modular"]
+
+
+@pytest.mark.parametrize("kind", ["vanilla", "loop", "ponder"])
+def test_under_faithful_only_the_data_differs_between_rows_3_4_and_5(kind):
+    runs = Lab("faithful").configs([(kind, row) for row in TABLE1])
+    assert [run.recipe.max_steps for run in runs] == [4000, 4000, 12_000, 12_000, 12_000]
+    assert len({replace(run, data=runs[2].data) for run in runs[2:]}) == 1
 
 
 def test_under_faithful_the_figures_model_goes_on_from_row_4_and_is_tested_on_nothing_it_saw():
