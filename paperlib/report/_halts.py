@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 import torch
 
 from paperlib import evaluation, halting, tasks
-from paperlib.config import FAITHFUL, TUNING_SEED
+from paperlib.config import FAITHFUL, TUNING_SEED, RunConfig
 from paperlib.report import analysis
 from paperlib.report._tables import Study
 from paperlib.report.analysis import GROUP
@@ -90,6 +91,20 @@ def faithful(lab: Lab) -> tuple[pd.DataFrame, str]:
     runs = lab.runs([("ponder", ROW4)])
     each = (STUDIES["halts"].of_runs(lab, [x]).assign(learnt=analysis.has_learnt(x)) for x in runs)
     return pd.concat(each).query("depth <= 2"), f"{lab.caption}, trained to depth 2"
+
+
+def beta_search(configs: Sequence[RunConfig]) -> pd.DataFrame:
+    """For each β of a committed search: accuracy and halting on validation problems."""
+    rows = {}
+    for run in Lab().obtain(configs):
+        scored = analysis.scores([run], "validation")
+        steps = scored.query(SHOWN["n_equations"]).groupby("n_equations").expected_steps.mean()
+        rows[run.config.recipe.beta] = {
+            "accuracy": scored.correct.mean(),
+            **{f"steps, {size} equations": mean for size, mean in steps.items()},
+            "at_ceiling": scored.at_ceiling.mean(),
+        }
+    return pd.DataFrame(rows).T.rename_axis("beta")
 
 
 def shown(table: pd.DataFrame, x: str) -> pd.DataFrame:

@@ -95,11 +95,13 @@ def search() -> pd.DataFrame:
 
 
 def tuning() -> pd.DataFrame:
-    """The same under `faithful`, for each model, rate and spread of the initial embeddings."""
+    """The same under `faithful`, for each model and its settings."""
     runs = Lab().obtain(FAITHFUL_SEARCH)
     table = memorising(runs).drop(columns=["setting", "core-minutes"])
     table.insert(1, "rate", [run.config.recipe.rate for run in runs])
     table.insert(2, "spread", [run.config.model.embedding_spread for run in runs])
+    table.insert(3, "heads", [run.config.model.heads for run in runs])
+    table.insert(4, "batch", [run.config.recipe.batch_size for run in runs])
     return table.assign(**{"validation, depth 2": _at_depth_2(runs)})
 
 

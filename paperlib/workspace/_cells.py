@@ -83,9 +83,11 @@ PLAIN_SEARCH = [
 ]
 
 
-def _tuning(kind: str, rate: float, spread: float, seed: int, cap: int = 16_000) -> RunConfig:
+def _tuning(
+    kind: str, rate: float, spread: float, seed: int, cap: int = 16_000, **options: Any
+) -> RunConfig:
     """Row 4 under `faithful`. It stops once every group has been learnt."""
-    options = {"embedding_spread": spread, "target": 0.9, "max_steps": cap}
+    options |= {"embedding_spread": spread, "target": 0.9, "max_steps": cap}
     options |= in_every_stage(rate=rate)
     return varied(FAITHFUL.run(kind, ROW4, seed), options)
 
@@ -101,7 +103,12 @@ FAITHFUL_SEARCH = [
     _tuning("loop", 5e-4, 1.0, 101, cap=12_000),
     FAITHFUL.run("ponder", ROW4, TUNING_SEED),
     _tuning("ponder", 7e-4, 0.3, 101),
+    _tuning("ponder", 7e-4, 0.3, 102, cap=12_000),
+    _tuning("ponder", 7e-4, 0.3, 102, cap=8000, heads=16),
+    _tuning("ponder", 1e-3, 0.3, 102, cap=3500, batch_size=128),
 ]
+# Its search for β. All three go on from one model of row 4, which few seeds learn.
+FAITHFUL_BETAS = [varied(FAITHFUL.run("ponder", FIGURES, TUNING_SEED), {"beta": x}) for x in BETAS]
 
 # The test of C2's cause: rows 3 and 4 under `faithful`, with its own positions and with a bias.
 POSITIONS = [
