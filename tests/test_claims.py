@@ -19,6 +19,7 @@ from paperlib.report._outcome import (
     INCONCLUSIVE,
     NOT_RUN,
     PARTLY,
+    TOO_FEW,
     UNTESTABLE,
     Outcome,
 )
@@ -195,10 +196,10 @@ def faithful(failing=lambda setting, model, depth: setting == "1K/5K/0"):
         ),
         (
             faithful().query("model == 'loop' or seed < 2 or setting == '1K/5K/0'"),
-            [NOT_RUN, HOLDS, NOT_RUN],
+            [TOO_FEW, HOLDS, TOO_FEW],
             PARTLY,
         ),
-        (faithful().query("seed == 0"), [NOT_RUN] * 3, NOT_RUN),
+        (faithful().query("seed == 0"), [TOO_FEW] * 3, TOO_FEW),
         (faithful().query("setting == '1K/0/0'"), [NOT_RUN] * 3, NOT_RUN),
     ],
 )
@@ -208,7 +209,8 @@ def test_under_faithful_c2_is_judged_for_each_model(test, each, whole):
     assert ("Yes, for" in (brief := wording.brief(found))) == (whole == PARTLY)
     assert ("0.92 with 15K and 0.40 with 5K" in brief) == (HOLDS in each)
     assert ("no for Ponder, which fails with 15K too" in brief) == (each == [HOLDS, HOLDS, FAILS])
-    assert (f"Loop: {each[1]}." in wording.evidence(found)) == (whole != NOT_RUN)
+    assert (f"Loop: {each[1]}." in wording.evidence(found)) == (whole not in (NOT_RUN, TOO_FEW))
+    assert ("too few seeds" in brief.lower()) == (TOO_FEW in each)
 
 
 @pytest.mark.parametrize(
@@ -230,6 +232,7 @@ def test_under_faithful_c1_is_judged_on_the_rows_with_three_seeds():
     found = verdicts.c1(faithful(), "faithful")
     assert found.result == HOLDS and set(wording.gap_rows(found).setting) == {"1K/5K/0", "1K/15K/0"}
     assert verdicts.c1(faithful().query("model == 'loop'"), "faithful").result == NOT_RUN
+    assert wording.brief(verdicts.c1(faithful().query("seed == 0"), "faithful")) == "Too few seeds"
 
 
 def test_each_preset_has_its_own_column_of_verdicts():

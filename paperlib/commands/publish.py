@@ -13,7 +13,7 @@ import nbformat
 
 from paperlib._plumbing import files
 from paperlib.commands import gpu_results, notebooks
-from paperlib.config import FAITHFUL, PUBLISHED_SEEDS, TUNING_SEED, RunConfig
+from paperlib.config import FAITHFUL, PUBLISHED_SEEDS, RunConfig
 from paperlib.studies import _controls
 from paperlib.workspace import locations, store
 from paperlib.workspace._catalogue import ALSO_PUBLISHED, EXPERIMENTS, SHIPPED
@@ -43,7 +43,7 @@ def shipped_runs(results: Path) -> list[store.Run]:
     """For each model that `load` offers, its best published seed on validation data."""
     best = []
     for cell in SHIPPED.values():
-        labs = map(Lab().on_seeds, (PUBLISHED_SEEDS, VERDICT_SEEDS, [TUNING_SEED]))  # in that order
+        labs = map(Lab().on_seeds, (PUBLISHED_SEEDS, VERDICT_SEEDS))  # in that order
         found = ([store.find(config, results) for config in lab.configs([cell])] for lab in labs)
         seeds = filter(None, next(filter(any, found)))
         best.append(max(seeds, key=lambda run: run.accuracy("validation")))

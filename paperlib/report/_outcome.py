@@ -14,6 +14,7 @@ from paperlib.report.analysis import LEARNT
 from paperlib.report.effects import Interval
 
 HOLDS, FAILS, INCONCLUSIVE, NOT_RUN = "holds", "does not hold", "inconclusive", "not run"
+TOO_FEW = "too few seeds"  # it has run, but not on the seeds that its rule asks for
 PARTLY, UNTESTABLE = "holds in part", "cannot be tested"
 
 ACCURACY_MARGIN = 0.02  # "no difference" needs an interval inside ± this ...

@@ -22,6 +22,7 @@ from paperlib.report._outcome import (
     MIN_RUNS,
     NOT_RUN,
     STEP_MARGIN,
+    TOO_FEW,
     Outcome,
     all_of,
     judged,
@@ -43,14 +44,16 @@ CONTROL = 0.75  # the share of values known to be there that H1's test must find
 
 def c1(test: pd.DataFrame, preset: str) -> Outcome:
     """A part for each row and pair of models. The estimate is the widest gap."""
-    gaps = {}
+    gaps, unjudged = {}, NOT_RUN
     for setting, row in test.groupby("setting", sort=False):
         seeds = row.groupby("model").seed.nunique().reindex(MODELS, fill_value=0)
         if preset != "faithful" or seeds.min() >= MIN_RUNS:
             for pair in combinations(MODELS, 2):
                 gaps[setting, pair] = effects.differences(row, "model", *pair, "correct")
+        elif seeds.all():
+            unjudged = TOO_FEW
     if not gaps:
-        return Outcome("C1")
+        return Outcome("C1", result=unjudged)
     parts = tuple(
         judged(each, no_difference, ACCURACY_MARGIN, setting=setting, pair=pair)
         for (setting, pair), each in gaps.items()
@@ -99,8 +102,9 @@ def c2(test: pd.DataFrame, preset: str) -> Outcome:
     parts = []
     for model in MODELS:
         own = [rows.reindex(columns=[model]).dropna() for rows in (few, many)]
-        part = Outcome("C2")
-        if min(map(len, own)) >= MIN_RUNS:
+        seeds = min(map(len, own))
+        part = Outcome("C2", result=TOO_FEW if seeds else NOT_RUN)
+        if seeds >= MIN_RUNS:
             with_few, with_many = (_outcome.learnt_on_three(rows[model]) for rows in own)
             result = all_of([_result(False, with_few), _result(True, with_many)])
             part = _of_accuracy("C2", result, preset, few=own[0], many=own[1])
@@ -318,8 +322,8 @@ def cases(lab: Lab, *claims: str, model: str = "", earlier: bool = False) -> lis
 def whole_of(claim: str, each: list[Outcome]) -> Outcome:
     """A claim over its cases in `each`, with the estimate of the first that holds, if any."""
     parts = tuple(part for part in each if part.claim == claim)
-    if all(part.result == NOT_RUN for part in parts):
-        return Outcome(claim, parts=parts)
+    if (results := {part.result for part in parts}) <= {NOT_RUN, TOO_FEW}:
+        return Outcome(claim, result=TOO_FEW if TOO_FEW in results else NOT_RUN, parts=parts)
     first = max(parts, key=lambda part: part.result == HOLDS)
     result, needed = _outcome.over_cases(x.result for x in parts), max(x.needed for x in parts)
     return replace(first, result=result, needed=needed, parts=parts)

@@ -13,6 +13,7 @@ from paperlib.report._outcome import (
     INCONCLUSIVE,
     NOT_RUN,
     PARTLY,
+    TOO_FEW,
     UNTESTABLE,
     Outcome,
     all_of,
@@ -65,7 +66,7 @@ PLAINLY = {
 }
 HEADINGS = {"faithful": "With its model (`faithful`)", "laptop": "With our models (`laptop`)"}
 WORDS = {HOLDS: "Yes", FAILS: "No", INCONCLUSIVE: "Open", UNTESTABLE: "Untestable"}
-WORDS[NOT_RUN] = "Not run"
+WORDS |= {TOO_FEW: "Too few seeds", NOT_RUN: "Not run"}
 # A sentence for each of an outcome's facts that a reader needs.
 NOTES = {
     "none_learnt": "No Ponder learnt its task.",
@@ -159,7 +160,7 @@ def evidence(whole: Outcome) -> str:
         runs = whole.facts[name].stack().dropna()
         return f"{(runs >= whole.margin).sum()} of {len(runs)} runs (lowest {runs.min():.3f})"
 
-    if whole.result == NOT_RUN:
+    if whole.result in (NOT_RUN, TOO_FEW):
         return "The runs that it needs are not in this workspace."
     if whole.claim == "C1":
         return _gaps(whole)
@@ -212,8 +213,8 @@ def _caution(whole: Outcome) -> str | None:
 
 def brief(whole: Outcome) -> str:
     """Yes, no or the cases in which a claim holds, and one number."""
-    if whole.result == NOT_RUN:
-        return WORDS[NOT_RUN]
+    if whole.result in (NOT_RUN, TOO_FEW):
+        return WORDS[whole.result]
     if cautious := _caution(whole):
         return cautious
     number = f"{whole.estimate:{_format(whole)}} {whole.unit}"

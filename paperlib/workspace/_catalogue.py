@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from paperlib.config import BETA_SEARCH, FAITHFUL, FIGURES, PUBLISHED_SEEDS, TUNING_SEED
+from paperlib.config import BETA_SEARCH, FIGURES, PUBLISHED_SEEDS
 from paperlib.workspace import _cells
 from paperlib.workspace._cells import (
     ARITHMETIC,
@@ -84,7 +84,7 @@ ALSO_PUBLISHED = [
     *_cells.PLAIN_TABLE,
     *_cells.PLAIN_SEARCH,
     *_cells.FAITHFUL_SEARCH,
-    FAITHFUL.run("ponder", FIGURES, TUNING_SEED),
+    *_cells.FAITHFUL_BETAS,
     *_cells.TAU_SEARCH,
     *_cells.YOUR_OWN_RAW,
     *_cells.MODULAR_SEARCH.values(),

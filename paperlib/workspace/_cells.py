@@ -118,8 +118,8 @@ POSITIONS = [
     )
 ]
 
-# The paper's own Ponder, whatever the preset, on the hardest data that it has learnt.
-FAITHFUL_PONDER = Cell("ponder", ROW4, then=lambda run, _: FAITHFUL.run("ponder", ROW4, run.seed))
+# The one run of the paper's own Ponder that learnt depth 2, whatever the preset and seed.
+FAITHFUL_PONDER = Cell("ponder", ROW4, then=lambda *_: FAITHFUL.run("ponder", ROW4, TUNING_SEED))
 
 # The ladder from `plain` to `laptop`.
 _MUON = {n: getattr(LAPTOP.fine_tuning, n) for n in ("optimiser", "rate", "weight_decay", "clip")}
