@@ -225,7 +225,8 @@ def test_under_faithful_c2_is_judged_for_each_model(test, each, whole):
     ],
 )
 def test_under_faithful_c3_pools_the_three_models(test, verdict):
-    assert verdicts.c3(test, "faithful").result == verdict
+    assert (found := verdicts.c3(test, "faithful")).result == verdict
+    assert ("for Loop" in wording.brief(found)) == (verdict == INCONCLUSIVE)
 
 
 def test_under_faithful_c1_is_judged_on_the_rows_with_three_seeds():

@@ -93,12 +93,17 @@ def faithful(lab: Lab) -> tuple[pd.DataFrame, str]:
     return pd.concat(each).query("depth <= 2"), f"{lab.caption}, trained to depth 2"
 
 
+def mean_steps(rows: pd.DataFrame, x: str) -> pd.Series:
+    """The mean expected step in each group of Figure 3 or 4."""
+    return rows.query(SHOWN[x]).groupby(x).expected_steps.mean()
+
+
 def beta_search(configs: Sequence[RunConfig]) -> pd.DataFrame:
     """For each β of a committed search: accuracy and halting on validation problems."""
     rows = {}
     for run in Lab().obtain(configs):
         scored = analysis.scores([run], "validation")
-        steps = scored.query(SHOWN["n_equations"]).groupby("n_equations").expected_steps.mean()
+        steps = mean_steps(scored, "n_equations")
         rows[run.config.recipe.beta] = {
             "accuracy": scored.correct.mean(),
             **{f"steps, {size} equations": mean for size, mean in steps.items()},

@@ -15,6 +15,7 @@ from paperlib.report.effects import Interval
 
 HOLDS, FAILS, INCONCLUSIVE, NOT_RUN = "holds", "does not hold", "inconclusive", "not run"
 TOO_FEW = "too few seeds"  # it has run, but not on the seeds that its rule asks for
+UNJUDGED = {NOT_RUN, TOO_FEW}
 PARTLY, UNTESTABLE = "holds in part", "cannot be tested"
 
 ACCURACY_MARGIN = 0.02  # "no difference" needs an interval inside ± this ...

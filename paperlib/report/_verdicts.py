@@ -322,7 +322,7 @@ def cases(lab: Lab, *claims: str, model: str = "", earlier: bool = False) -> lis
 def whole_of(claim: str, each: list[Outcome]) -> Outcome:
     """A claim over its cases in `each`, with the estimate of the first that holds, if any."""
     parts = tuple(part for part in each if part.claim == claim)
-    if (results := {part.result for part in parts}) <= {NOT_RUN, TOO_FEW}:
+    if (results := {part.result for part in parts}) <= _outcome.UNJUDGED:
         return Outcome(claim, result=TOO_FEW if TOO_FEW in results else NOT_RUN, parts=parts)
     first = max(parts, key=lambda part: part.result == HOLDS)
     result, needed = _outcome.over_cases(x.result for x in parts), max(x.needed for x in parts)
@@ -343,8 +343,8 @@ def of_figure(lab: Lab, x: str) -> list[Outcome]:
 
 
 def _with_steps(rows: pd.DataFrame, x: str, case: str) -> Outcome:
-    found, steps = halting_slope(rows, x), rows.query(_halts.SHOWN[x]).groupby(x).expected_steps
-    facts = {**found.facts, "steps": steps.mean()}
+    found = halting_slope(rows, x)
+    facts = {**found.facts, "steps": _halts.mean_steps(_outcome.learners(rows), x)}
     return replace(found, claim="C5" if x == "depth" else "C4", case=case, facts=facts)
 
 

@@ -14,6 +14,7 @@ from paperlib.report._outcome import (
     NOT_RUN,
     PARTLY,
     TOO_FEW,
+    UNJUDGED,
     UNTESTABLE,
     Outcome,
     all_of,
@@ -160,8 +161,9 @@ def evidence(whole: Outcome) -> str:
         runs = whole.facts[name].stack().dropna()
         return f"{(runs >= whole.margin).sum()} of {len(runs)} runs (lowest {runs.min():.3f})"
 
-    if whole.result in (NOT_RUN, TOO_FEW):
-        return "The runs that it needs are not in this workspace."
+    if whole.result in UNJUDGED:
+        missing = "Some of the seeds" if whole.result == TOO_FEW else "The runs"
+        return f"{missing} that it needs are not in this workspace."
     if whole.claim == "C1":
         return _gaps(whole)
     if whole.claim == "C2":
@@ -213,7 +215,7 @@ def _caution(whole: Outcome) -> str | None:
 
 def brief(whole: Outcome) -> str:
     """Yes, no or the cases in which a claim holds, and one number."""
-    if whole.result in (NOT_RUN, TOO_FEW):
+    if whole.result in UNJUDGED:
         return WORDS[whole.result]
     if cautious := _caution(whole):
         return cautious
@@ -225,7 +227,10 @@ def brief(whole: Outcome) -> str:
         many, few = (pd.concat(x.facts[n] for x in shown).stack().mean() for n in ("many", "few"))
         number = f"accuracy {many:.2f} with 15K and {few:.2f} with 5K"
     elif whole.claim == "C3":
+        each = whole.facts["deep"].mean().map("{:.2f}".format)
         number = f"accuracy {whole.estimate:.2f}"
+        if whole.result == INCONCLUSIVE:  # a mean would hide that the models differ
+            number = f"accuracy {listed(each + ' for ' + each.index.str.title())}"
     if whole.result != PARTLY:
         return f"**{WORDS[whole.result]}**: {number}{', in one run' if whole.seeds == 1 else ''}"
     results = {part.result for part in whole.parts} - {HOLDS}
