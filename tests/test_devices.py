@@ -115,7 +115,8 @@ def test_the_gpu_targets_rehearsed_from_an_uninstalled_checkout(tmp_path, monkey
     assert controls.ladder_summary(table).rung.str.endswith(tuple(table.setting)).sum() == 3
 
 
-def test_when_the_time_is_up_unfinished_runs_are_labelled_and_not_archived(tmp_path):
+def test_when_the_time_is_up_unfinished_runs_are_labelled_and_not_archived(tmp_path, monkeypatch):
+    monkeypatch.setattr(controls.locations, "published", lambda: tmp_path / "nothing")
     labs = [Lab(name, out=tmp_path, device="cpu") for name in ("faithful", "paper")]
     first = FAITHFUL.run("loop", None)
     progress.post(labs[0].results / ".partial" / store.name(first), History(750, accuracy=0.5))
@@ -130,6 +131,16 @@ def test_when_the_time_is_up_unfinished_runs_are_labelled_and_not_archived(tmp_p
         "Unfinished: loop sums seed 0 (faithful preset), at update 750, with validation accuracy "
         "0.500"
     ]
+
+
+def test_no_time_is_spent_on_a_published_run(tmp_path):
+    def unfinished(**options):
+        archive = gpu_results.train(Lab("faithful", out=tmp_path, device="cpu"), 1e-9, **options)
+        return zipfile.ZipFile(archive).read("unfinished.txt").decode()
+
+    assert "vanilla" not in unfinished()
+    assert "vanilla 1K/5K/0" in (shorter := unfinished(updates=5000))
+    assert "vanilla 1K/0/0" not in shorter
 
 
 def test_no_row_starts_from_a_pretraining_that_failed(tmp_path, capsys):

@@ -1,4 +1,4 @@
-"""`make gpu-results`: Table 1 under `faithful` and then at full size, until the time is up."""
+"""`make gpu-results`: Table 1's unpublished runs, under `faithful` and then at full size."""
 
 from __future__ import annotations
 
@@ -17,9 +17,11 @@ from paperlib.config import PRESETS, RunConfig
 from paperlib.report.analysis import LEARNT
 from paperlib.workspace import _cells, locations, progress, scheduling, store
 from paperlib.workspace._lab import Lab
+from paperlib.workspace.variants import varied
 
 ARCHIVE = "runs.zip"
 _UNFINISHED = "unfinished.txt"
+_UPDATES = 30_000  # the paper's own caps would take hours
 _NARROW_RUNS = 16  # at once; at `faithful`'s size a run needs a CPU core, and little of a GPU
 
 
@@ -27,22 +29,22 @@ def default_folder() -> Path:
     return locations.workspace("gpu-results")
 
 
-def train(lab: Lab, minutes: float, *later: Lab) -> Path:
+def train(lab: Lab, minutes: float, *later: Lab, updates: int = _UPDATES) -> Path:
     """Train each lab's Table 1 in turn, for `minutes` in all. Returns an archive of finished runs.
 
-    These are ordinary runs, each to its own cap. So one that is cut off is never taken for a
-    result, and the next call goes on from its checkpoint.
+    These are ordinary runs, and no row's cap is above `updates`. One that the time cuts off is
+    never taken for a result, and the next call goes on from its checkpoint.
     """
     if not 0 < minutes < math.inf:
         raise ValueError(f"the minutes must be a number above 0, not {minutes}")
     deadline = time.monotonic() + 60 * minutes
     with suppress(TimeoutError):
         for each in (lab, *later):
-            rows = _cells.table1_of(each.preset)
+            rows = _wanted(each, updates)
             _obtain(each, [row.lineage()[0] for row in rows], deadline)
             _obtain(each, [row for row in rows if not _why_not(row, each)], deadline)
     assert lab.out
-    unfinished = [line for each in (lab, *later) for line in _unfinished(each)]
+    unfinished = [line for each in (lab, *later) for line in _unfinished(each, updates)]
     with (
         files.replacing(lab.out / ARCHIVE) as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive,
@@ -54,6 +56,12 @@ def train(lab: Lab, minutes: float, *later: Lab) -> Path:
                 archive.write(run.folder / name, f"{run.folder.name}/{name}")
     print(*unfinished, f"{len(unfinished)} runs are unfinished.", sep="\n")
     return lab.out / ARCHIVE
+
+
+def _wanted(lab: Lab, updates: int) -> list[RunConfig]:
+    rows = _cells.table1_of(lab.preset)
+    rows = [varied(row, {"max_steps": min(row.recipe.max_steps, updates)}) for row in rows]
+    return [row for row in rows if not store.find(row, Lab().results)]
 
 
 def _obtain(lab: Lab, configs: list[RunConfig], deadline: float) -> None:
@@ -70,9 +78,9 @@ def _why_not(config: RunConfig, lab: Lab) -> str | None:
     return None
 
 
-def _unfinished(lab: Lab) -> list[str]:
+def _unfinished(lab: Lab, updates: int) -> list[str]:
     lines = []
-    for config in scheduling.pending(_cells.table1_of(lab.preset), lab.results):
+    for config in scheduling.pending(_wanted(lab, updates), lab.results):
         state = _why_not(config, lab) or "not started"
         with suppress(FileNotFoundError):
             posted = lab.results / ".partial" / store.name(config) / progress.PROGRESS
@@ -85,6 +93,7 @@ def _unfinished(lab: Lab) -> list[str]:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=25)
+    parser.add_argument("--updates", type=int, default=_UPDATES, help="the most for one row")
     parser.add_argument("--out", default=default_folder())
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--workers", type=int, help="runs at once")
@@ -95,7 +104,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     def run() -> int:
         names = [given.preset] if given.preset else ["faithful", "paper"]
         first, *later = (Lab(name, 0, given.out, given.device, given.workers) for name in names)
-        archive = train(first, given.minutes, *later)
+        archive = train(first, given.minutes, *later, updates=given.updates)
         print(f"The runs are in {archive}. `make publish` takes in out/gpu-results/{ARCHIVE}.")
         return 0
 
