@@ -232,7 +232,8 @@ def brief(whole: Outcome) -> str:
         if whole.result == INCONCLUSIVE:  # a mean would hide that the models differ
             number = f"accuracy {listed(each + ' for ' + each.index.str.title())}"
     if whole.result != PARTLY:
-        return f"**{WORDS[whole.result]}**: {number}{', in one run' if whole.seeds == 1 else ''}"
+        few_runs = {1: ", in one run", 2: ", in two runs"}.get(whole.seeds, "")
+        return f"**{WORDS[whole.result]}**: {number}{few_runs}"
     results = {part.result for part in whole.parts} - {HOLDS}
     others = "".join(f"; {WORDS[x].lower()} for {_cases(whole, x)}" for x in WORDS if x in results)
     if whole.claim == "H2":  # its cases have different units

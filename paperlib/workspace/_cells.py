@@ -118,7 +118,7 @@ POSITIONS = [
     )
 ]
 
-# The one run of the paper's own Ponder that learnt depth 2, whatever the preset and seed.
+# The most accurate run of the paper's own Ponder on row 4, whatever the preset and seed.
 FAITHFUL_PONDER = Cell("ponder", ROW4, then=lambda *_: FAITHFUL.run("ponder", ROW4, TUNING_SEED))
 
 # The ladder from `plain` to `laptop`.
