@@ -111,18 +111,17 @@ class _Trainer:
         loops = [random.Random(seed).choice(self.recipe.loops)] if self.recipe.loops else []
         if not self.model.training:
             self.model.train()
-        self.loss_sum += self._backward(source, answers, *loops)
+        loss = self.losses(
+            *outputs(self.model, source, answers, *loops), answers, self.recipe
+        ).mean()
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.parameters, self.recipe.clip, foreach=True)
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = self.rate()
             optimiser.step()
             optimiser.zero_grad()
-
-    def _backward(self, source: Tensor, answers: Tensor, *loops: int) -> Tensor:
-        each = self.losses(*outputs(self.model, source, answers, *loops), answers, self.recipe)
-        (loss := each.mean()).backward()
-        nn.utils.clip_grad_norm_(self.parameters, self.recipe.clip, foreach=True)
-        return loss.detach()
+        self.loss_sum += loss.detach()
 
     def validate(self, validation: Examples, examples: Examples | None = None) -> None:
         """Add to the curve. The last validation uses every problem, the others a fixed sample.

@@ -37,27 +37,6 @@ def test_a_training_step_never_waits_for_the_device(preset, chains):
     assert trainer.loss_sum.isfinite()
 
 
-@pytest.mark.parametrize("kind", MODELS)
-@pytest.mark.parametrize("style", ["paper", "laptop", "distance"])  # "paper" has dropout
-def test_graphs_make_the_same_updates(kind, style, chains, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
-    monkeypatch.setattr("paperlib._plumbing.graphs.MOST_GRAPHS", 2)
-    start, moved = wide(kind, style).cuda(), {}
-    source, answers = (x.cuda() for x in tensors(start, chains.train[:64]))
-    for graphs in (False, True):
-        model = wide(kind, style).cuda()
-        trainer = Trainer(model, PAPER.fine_tuning, graphs=graphs)
-        trainer.optimisers = [torch.optim.SGD(model.parameters())]  # Adam would magnify rounding
-        trainer.rate = lambda: 0.02
-        for i, size in enumerate([8, 6, 8, 4, 6, 8]):
-            trainer.history.steps += 1
-            trainer.step(source[8 * i :][:size], answers[8 * i :][:size])
-        moved[graphs] = {n: x - start.state_dict()[n] for n, x in model.state_dict().items()}
-        moved[graphs]["loss"] = trainer.loss_sum
-    assert len(trainer._backward.graphs) == 2
-    assert differing(moved[True], moved[False], 0.01) == []
-
-
 def test_training_learns():
     model, dataset = build_model(LAPTOP.model), paperlib.make_dataset((1000, 0, 0))
     paperlib.train(model, dataset, replace(LAPTOP.fine_tuning, easy_steps=0), device="cuda")

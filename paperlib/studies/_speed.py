@@ -343,7 +343,7 @@ def _updates(model: Transformer, config: RunConfig) -> Callable[[], None]:
     """Each call makes one more update of `model`, with our own batching and optimiser."""
     recipe = replace(config.recipe, easy_steps=0, repeats=1)
     examples = Examples(tasks.build(config.data, 0).train, config.model, device_of(model))
-    trainer, rows = Trainer(model, recipe, graphs=True), batch_order(examples, recipe, 0)
+    trainer, rows = Trainer(model, recipe), batch_order(examples, recipe, 0)
     return lambda: trainer.step(*examples.take(next(rows)))
 
 

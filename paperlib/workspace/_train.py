@@ -18,7 +18,6 @@ from tqdm import tqdm
 from paperlib import tasks
 from paperlib._plumbing import chance, console, devices
 from paperlib._plumbing.files import reading, replacing
-from paperlib._plumbing.graphs import Replayed
 from paperlib.batches import Examples
 from paperlib.config import LAPTOP, DataConfig, ModelConfig, Recipe, check
 from paperlib.data import Dataset
@@ -44,7 +43,6 @@ def train(
     checkpoint: str | Path | None = None,
     progress: bool | Callable[[History], None] = True,
     columns: Mapping[str, Any] | None = None,
-    graphs: bool = False,
 ) -> History:
     """Train `model` in place on `data.train`, stopping by `data.validation`.
 
@@ -54,7 +52,6 @@ def train(
     A method `training_loss`, with the arguments of `losses`, replaces that function.
     `data` may be a user's task, as for `sweep`; the model then learns to read its characters.
     With a `checkpoint` file, an interrupted call goes on from it when it is made again.
-    With `graphs`, a GPU replays the model's kernels, so its Python code and hooks seldom run.
     """
     is_text = isinstance(data, text.TextDataset | pd.DataFrame | str | Path)
     if is_text:
@@ -76,7 +73,7 @@ def train(
         print(f"Training on {devices.describe(target)}", file=console.stream())
     examples = Examples(data.train, config_of(model), target)
     validation = Examples(data.validation, config_of(model), target)
-    trainer = Trainer(model.to(target), recipe, int(seed), graphs)
+    trainer = Trainer(model.to(target), recipe, int(seed))
     if checkpoint:
         trainer.keep_in(Path(checkpoint), data)
     with (
@@ -139,12 +136,8 @@ def loss_of(model: nn.Module) -> Callable[..., Tensor]:
 class Trainer(_Trainer):
     """A trainer that can be interrupted, and go on from its checkpoint."""
 
-    def __init__(
-        self, model: nn.Module, recipe: Recipe, seed: int = 0, graphs: bool = False
-    ) -> None:
+    def __init__(self, model: nn.Module, recipe: Recipe, seed: int = 0) -> None:
         super().__init__(model, recipe, seed)
-        if graphs and self.loss_sum.is_cuda:
-            self._backward = Replayed(self._backward, self.parameters)  # type: ignore[method-assign]
         self.losses = loss_of(model)
         self.checkpoint: Path | None = None
 

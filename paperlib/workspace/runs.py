@@ -17,7 +17,7 @@ import torch
 from paperlib import __version__, evaluation, tasks
 from paperlib._plumbing import chance, devices
 from paperlib.architectures._building import build_model
-from paperlib.config import ModelConfig, RunConfig
+from paperlib.config import RunConfig
 from paperlib.tasks._own import OWN
 from paperlib.workspace import _behaviour, _classes, _weights, locations, store
 from paperlib.workspace._train import train
@@ -57,7 +57,6 @@ def execute(
             device=target,
             checkpoint=checkpoint,
             progress=partial(post, scratch) if scratch else False,
-            graphs=_can_replay(config.model),
         )
         splits = tasks._scored(config.data, config.seed)
         tables = {split: evaluation.score(model, problems) for split, problems in splits.items()}
@@ -84,12 +83,6 @@ def execute(
     if check:
         record["check"] = check | _behaviour.at_end(model, check["batch"], config.recipe)
     return store.pack(record, predictions, model)
-
-
-def _can_replay(model: ModelConfig) -> bool:
-    """Whether it is one of the models whose CUDA graphs `tests/test_gpu.py` checks."""
-    usual = model.positions in ("sinusoidal", "distance", "relative") and model.readout == "all"
-    return usual and not model.cls and model.halting == "ponder"
 
 
 def prepare_process() -> None:
