@@ -109,6 +109,7 @@ FAITHFUL_SEARCH = [
 ]
 # Its search for β. All three go on from one model of row 4, which few seeds learn.
 FAITHFUL_BETAS = [varied(FAITHFUL.run("ponder", FIGURES, TUNING_SEED), {"beta": x}) for x in BETAS]
+FAITHFUL_BETAS.append(varied(FAITHFUL_BETAS[0], {"max_steps": 20_000}))
 
 # The test of C2's cause: rows 3 and 4 under `faithful`, with its own positions and with a bias.
 POSITIONS = [
