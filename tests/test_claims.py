@@ -208,7 +208,7 @@ def test_under_faithful_c2_is_judged_for_each_model(test, each, whole):
     assert ([part.result for part in found.parts], found.result) == (each, whole)
     assert ("Yes, for" in (brief := wording.brief(found))) == (whole == PARTLY)
     assert ("0.92 with 15K and 0.40 with 5K" in brief) == (HOLDS in each)
-    assert ("no for Ponder, which fails with 15K too" in brief) == (each == [HOLDS, HOLDS, FAILS])
+    assert ("no for Ponder, which mostly fails with" in brief) == (each == [HOLDS, HOLDS, FAILS])
     assert (f"Loop: {each[1]}." in wording.evidence(found)) == (whole not in (NOT_RUN, TOO_FEW))
     assert ("too few seeds" in brief.lower()) == (TOO_FEW in each)
 
@@ -225,8 +225,26 @@ def test_under_faithful_c2_is_judged_for_each_model(test, each, whole):
     ],
 )
 def test_under_faithful_c3_pools_the_three_models(test, verdict):
-    assert (found := verdicts.c3(test, "faithful")).result == verdict
-    assert ("for Loop" in wording.brief(found)) == (verdict == INCONCLUSIVE)
+    assert verdicts.c3(test, "faithful").result == verdict
+
+
+def test_the_front_page_names_the_models_behind_a_mixed_result():
+    def brief(judge, failing):
+        return wording.brief(judge(faithful(failing), "faithful"))
+
+    def only_vanilla(setting, model, depth):
+        return model != "vanilla" or setting == "1K/5K/0"
+
+    assert brief(verdicts.c2, only_vanilla).endswith(
+        "; no for Loop and Ponder, which mostly fail with 15K too"
+    )
+    assert brief(verdicts.c3, only_vanilla) == (
+        "**Open**: accuracy 0.92 for Vanilla; no other model learnt depth 2"
+    )
+    assert brief(verdicts.c3, lambda *_: True) == "**Open**: no model learnt depth 2"
+    for weak in ("Vanilla", "Ponder"):
+        gap = brief(verdicts.c1, lambda setting, model, depth, weak=weak: model == weak.lower())
+        assert gap.startswith("**No**") and f" leads {weak} by " in gap
 
 
 def test_under_faithful_c1_is_judged_on_the_rows_with_three_seeds():

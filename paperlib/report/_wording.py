@@ -191,11 +191,23 @@ def claim_table(claims: Sequence[Outcome]) -> str:
 
 
 def _cases(whole: Outcome, result: str) -> str:
-    def name(part: Outcome) -> str:
-        why = ", which fails with 15K too" if part.facts.get("with_many") is False else ""
-        return PLAINLY.get(part.case, part.case) + why
+    parts = [part for part in whole.parts if part.result == result]
+    names = listed(dict.fromkeys(PLAINLY.get(part.case, part.case) for part in parts))
+    if all(part.facts.get("with_many") is False for part in parts):
+        return f"{names}, which mostly fail{'s' * (len(parts) == 1)} with 15K too"
+    return names
 
-    return listed(dict.fromkeys(name(x) for x in whole.parts if x.result == result))
+
+def _depth_3(c3: Outcome) -> str:
+    """Where it is open, a mean would hide that the models differ."""
+    if c3.result != INCONCLUSIVE:
+        return f"accuracy {c3.estimate:.2f}"
+    each = c3.facts["deep"].mean()
+    ready = each[c3.facts["premise"].mean() >= c3.margin] if "premise" in c3.facts else each
+    if ready.empty:
+        return "no model learnt depth 2"
+    scores = listed(f"{accuracy:.2f} for {model.title()}" for model, accuracy in ready.items())
+    return f"accuracy {scores}{'; no other model learnt depth 2' * (len(ready) < len(each))}"
 
 
 def _caution(whole: Outcome) -> str | None:
@@ -220,17 +232,17 @@ def brief(whole: Outcome) -> str:
     if cautious := _caution(whole):
         return cautious
     number = f"{whole.estimate:{_format(whole)}} {whole.unit}"
-    if whole.claim == "C1":
+    if whole.claim == "C1" and whole.result == FAILS:
+        better, worse = map(str.title, whole.facts["pair"][:: 1 if whole.estimate > 0 else -1])
+        number = f"{better} leads {worse} by {abs(whole.estimate):.2f}"
+    elif whole.claim == "C1":
         number = f"gaps up to {abs(whole.estimate):.3f} in accuracy"
     elif whole.claim == "C2":
         shown = [part for part in whole.parts if part.result == HOLDS] or [whole]
         many, few = (pd.concat(x.facts[n] for x in shown).stack().mean() for n in ("many", "few"))
         number = f"accuracy {many:.2f} with 15K and {few:.2f} with 5K"
     elif whole.claim == "C3":
-        each = whole.facts["deep"].mean().map("{:.2f}".format)
-        number = f"accuracy {whole.estimate:.2f}"
-        if whole.result == INCONCLUSIVE:  # a mean would hide that the models differ
-            number = f"accuracy {listed(each + ' for ' + each.index.str.title())}"
+        number = _depth_3(whole)
     if whole.result != PARTLY:
         few_runs = {1: ", in one run", 2: ", in two runs"}.get(whole.seeds, "")
         return f"**{WORDS[whole.result]}**: {number}{few_runs}"
