@@ -272,7 +272,7 @@ FAITHFUL = replace(
     fine_tuning=replace(_PLAIN, max_steps=12_000),
     betas=(0.1,),
     tuned=(("vanilla", 4e-4, 0.3), ("loop", 1e-3, 1.0), ("ponder", 7e-4, 0.3)),
-    caps=((TABLE1[0], 4000), (TABLE1[1], 4000), (FIGURES, 6000)),
+    caps=((TABLE1[0], 4000), (TABLE1[1], 4000)),
     from_row4=True,  # which gets further on 1K/15K/15K than starting after pretraining
 )
 

@@ -201,6 +201,7 @@ def test_under_faithful_only_the_data_differs_between_rows_3_4_and_5(kind):
 def test_under_faithful_the_figures_model_goes_on_from_row_4_and_is_tested_on_nothing_it_saw():
     (run,) = Lab("faithful").configs("figures")
     assert [run.parent] == Lab("faithful").configs([("ponder", "1K/15K/0")])
+    assert run.recipe == run.parent.recipe
     earlier, later = (tasks.build(each.data, each.seed) for each in (run.parent, run))
     assert set(earlier.train) <= set(later.train)
     assert set(earlier.validation) <= set(later.validation)

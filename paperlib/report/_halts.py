@@ -10,11 +10,10 @@ import pandas as pd
 import torch
 
 from paperlib import evaluation, halting, tasks
-from paperlib.config import FAITHFUL, TUNING_SEED, RunConfig
+from paperlib.config import FAITHFUL, RunConfig
 from paperlib.report import analysis
 from paperlib.report._tables import Study
 from paperlib.report.analysis import GROUP
-from paperlib.workspace._experiments import ROW4
 from paperlib.workspace._lab import Lab
 from paperlib.workspace._published import STUDY_SEEDS, VERDICT_SEEDS
 from paperlib.workspace.store import Run
@@ -84,16 +83,15 @@ def for_figures(lab: Lab) -> Lab:
 
 def faithful(lab: Lab) -> tuple[pd.DataFrame, str]:
     """`measure` of the paper's own Ponder, and its caption: the lab's runs under `faithful`, and
-    otherwise the committed ones. Its data is 1K/15K/0, as no run has learnt depth 3."""
+    otherwise the committed ones."""
     if lab.preset is not FAITHFUL:
-        lab = Lab().on_seeds([*STUDY_SEEDS, TUNING_SEED])
+        lab = Lab().on_seeds(STUDY_SEEDS)
         lab.preset = FAITHFUL
-    runs = lab.runs([("ponder", ROW4)])
+    runs = lab.runs("figures")
     runs = (learnt := list(filter(analysis.has_learnt, runs))) or runs
     table = STUDIES["halts"].of_runs(lab, runs).assign(learnt=bool(learnt))
     seeds = f"seed{'s' * (len(runs) > 1)} {analysis.listed(run.config.seed for run in runs)}"
-    outcome = "trained to depth 2" if learnt else "which did not learn depth 2"
-    return table.query("depth <= 2"), f"{lab.caption_for(seeds)}, {outcome}"
+    return table, lab.caption_for(seeds) + ("" if learnt else ", which did not learn its task")
 
 
 def mean_steps(rows: pd.DataFrame, x: str) -> pd.Series:
@@ -102,18 +100,18 @@ def mean_steps(rows: pd.DataFrame, x: str) -> pd.Series:
 
 
 def beta_search(configs: Sequence[RunConfig]) -> pd.DataFrame:
-    """For each β of a committed search: accuracy and halting on validation problems."""
+    """For each committed run of a search: accuracy and halting on validation problems."""
     rows = {}
     for run in Lab().obtain(configs):
         scored = analysis.scores([run], "validation")
         steps = mean_steps(scored, "n_equations")
-        rows[run.config.recipe.beta, run.record["steps"]] = {
+        rows[run.config.seed, run.config.recipe.beta, run.record["steps"]] = {
             "accuracy": scored.correct.mean(),
             "lowest group": analysis.by_group(scored).accuracy.min(),
             **{f"steps, {size} equations": mean for size, mean in steps.items()},
             "at_ceiling": scored.at_ceiling.mean(),
         }
-    return pd.DataFrame(rows).T.rename_axis(["beta", "updates"])
+    return pd.DataFrame(rows).T.rename_axis(["seed", "beta", "updates"])
 
 
 def shown(table: pd.DataFrame, x: str) -> pd.DataFrame:

@@ -84,7 +84,7 @@ ALSO_PUBLISHED = [
     *_cells.PLAIN_TABLE,
     *_cells.PLAIN_SEARCH,
     *_cells.FAITHFUL_SEARCH,
-    *_cells.FAITHFUL_BETAS,
+    *_cells.FAITHFUL_FIGURES,
     *_cells.TAU_SEARCH,
     *_cells.YOUR_OWN_RAW,
     *_cells.MODULAR_SEARCH.values(),

@@ -107,9 +107,16 @@ FAITHFUL_SEARCH = [
     _tuning("ponder", 7e-4, 0.3, 102, cap=8000, heads=16),
     _tuning("ponder", 1e-3, 0.3, 102, cap=3500, batch_size=128),
 ]
-# Its search for β. All three go on from one model of row 4, which few seeds learn.
-FAITHFUL_BETAS = [varied(FAITHFUL.run("ponder", FIGURES, TUNING_SEED), {"beta": x}) for x in BETAS]
-FAITHFUL_BETAS.append(varied(FAITHFUL_BETAS[0], {"max_steps": 20_000}))
+# Its runs on 1K/15K/15K, by seed, β and cap: the searches, and then the published seeds.
+FAITHFUL_FIGURES = [
+    varied(FAITHFUL.run("ponder", FIGURES, seed), {"beta": beta, "max_steps": cap})
+    for seed, beta, cap in (
+        *((TUNING_SEED, beta, 6000) for beta in BETAS),
+        (TUNING_SEED, 0.1, 20_000),
+        (2, 0.01, 4000),
+        *((seed, 0.1, 12_000) for seed in STUDY_SEEDS),
+    )
+]
 
 # The test of C2's cause: rows 3 and 4 under `faithful`, with its own positions and with a bias.
 POSITIONS = [
@@ -119,8 +126,8 @@ POSITIONS = [
     )
 ]
 
-# The most accurate run of the paper's own Ponder on row 4, whatever the preset and seed.
-FAITHFUL_PONDER = Cell("ponder", ROW4, then=lambda *_: FAITHFUL.run("ponder", ROW4, TUNING_SEED))
+# The paper's own Ponder, whatever the preset.
+FAITHFUL_PONDER = Cell("ponder", FIGURES, then=lambda x, _: FAITHFUL.run("ponder", FIGURES, x.seed))
 
 # The ladder from `plain` to `laptop`.
 _MUON = {n: getattr(LAPTOP.fine_tuning, n) for n in ("optimiser", "rate", "weight_decay", "clip")}
