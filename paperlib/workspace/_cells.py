@@ -113,7 +113,7 @@ FAITHFUL_FIGURES = [
     for seed, beta, cap in (
         *((TUNING_SEED, beta, 6000) for beta in BETAS),
         (TUNING_SEED, 0.1, 20_000),
-        (2, 0.01, 4000),
+        *((2, beta, 4000) for beta in BETAS[1:]),
         *((seed, 0.1, 12_000) for seed in STUDY_SEEDS),
     )
 ]
