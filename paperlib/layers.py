@@ -68,10 +68,11 @@ class Layer(nn.Module):
         """softmax(q kᵀ / √d + bias) v, with the heads joined again."""
         # On a CPU, the fused kernel cannot learn a bias, and is slower in bf16 or on few positions.
         if q.is_cpu and (bias.requires_grad or self.few_positions or q.dtype == torch.bfloat16):
-            shape = (*q.shape[:3], k.shape[2])
-            q, k, v, bias = (x.flatten(0, 1) for x in (q, k, v, bias.expand(shape)))
-            weights = bias.baddbmm(q, k.mT, alpha=q.shape[-1] ** -0.5).softmax(dim=-1)
-            y = self.drop(weights).bmm(v).unflatten(0, shape[:2])
+            heads = q.shape[:2]
+            q, k, v = (x.flatten(0, 1) for x in (q, k, v))
+            scores = bias.add(q.bmm(k.mT).unflatten(0, heads), alpha=q.shape[-1] ** -0.5)
+            weights = scores.softmax(dim=-1)  # in the bias's fp32, which is faster on short rows
+            y = self.drop(weights).flatten(0, 1).bmm(v).unflatten(0, heads)
         else:
             dropout = self.config.dropout if self.training else 0.0
             y = F.scaled_dot_product_attention(q, k, v, bias, dropout)
@@ -121,7 +122,7 @@ class DecoderLayer(Layer):
     def read(self, encoded: Tensor, padding: Tensor) -> Memory:
         """Project keys and values once, for every pass and digit that reads this encoder state."""
         keys, values = self.split(self.cross_kv(encoded.flatten(0, 1)), len(encoded))
-        return Memory(keys, values, padding)
+        return Memory(keys.contiguous(), values.contiguous(), padding)
 
     def forward(self, x: Tensor, causal: Tensor, memory: Memory, cache: Cache = None) -> Tensor:
         batch = len(memory.keys)

@@ -115,13 +115,13 @@ class Transformer(nn.Module):
         return state if self.config.readout in ("columns", "nodes") else state[:, :1]
 
     def passes(self, prefix: Tensor, memories: Iterable[Memory]) -> Iterator[Tensor]:
-        """The decoder's state after each pass, (batch, answer length, width)."""
+        """The decoder's state after each pass, (batch, answer length, width). A memory with fewer
+        rows than the batch leaves the last rows out."""
         y = layouts.of(self.config).embed_answer(self, prefix)
         causal = y.new_full((prefix.shape[1],) * 2, -torch.inf).triu(1)
-        shape, y = y.shape, y.flatten(0, 1)
         for n, memory in enumerate(memories):
-            y = self.decoder[0 if self.shares_weights else n](y, causal, memory)
-            yield y.view(shape)
+            layer, y = self.decoder[0 if self.shares_weights else n], y[: len(memory.keys)]
+            yield (y := layer(y.flatten(0, 1), causal, memory).view_as(y))
 
     def decode(self, prefix: Tensor, memories: Sequence[Memory]) -> Tensor:
         """Logits of each next character.  -> (batch, answer length, vocabulary)"""
@@ -144,6 +144,12 @@ class Transformer(nn.Module):
         if self.config.ponder_decoder == "carry" and self.decoder:
             y = torch.stack(list(self.passes(prefix, self.memories(states, padding))), dim=1)
             return self.output(self.norm(y))
+        if self.decoder and is_ours(self):  # all steps as one batch, which step n leaves at pass n
+            steps, batch = len(states), len(prefix)
+            (memory,) = self.read(torch.cat([*reversed(states)]), padding.repeat(steps, 1, 1, 1))
+            left = (Memory(*(part[: n * batch] for part in memory)) for n in range(steps, 0, -1))
+            ends = [y[-batch:] for y in self.passes(prefix.repeat(steps, 1), left)]
+            return self.output(self.norm(torch.stack(ends, dim=1)))
         memories = (self.memories(states[: n + 1], padding) for n in range(len(states)))
         return torch.stack([self.decode(prefix, each) for each in memories], dim=1)
 

@@ -22,8 +22,8 @@ CARRIED = {"afresh": False, "reinject": True, "positions": "names", "readout": "
     ("task", "options", "key", "losses"),
     [
         ("chains", {}, "9c4a33ef3b", [2.9428, 2.8072, 2.9263]),
-        ("chains", PAPERS, "2d31f5f77d", [2.3819, 2.4855, 2.4893]),
-        ("chains", PAPERS | {"positions": "distance"}, "8ef2c1603a", [2.3235, 2.4775, 2.4656]),
+        ("chains", PAPERS, "2d31f5f77d", [2.3819, 2.4855, 2.4820]),
+        ("chains", PAPERS | {"positions": "distance"}, "8ef2c1603a", [2.3235, 2.4775, 2.4734]),
         ("chains", {"halting": "act"}, "aa725868be", [2.9428, 2.8072, 2.9051]),
         ("chains", {"every_step": True}, "9c4a33ef3b", [2.9428, 2.9136, 2.9263]),
         ("modular", {}, "a705dc44fb", [2.8751, 3.2759, 3.2783]),
