@@ -340,7 +340,9 @@ FAITHFUL = replace(
     name="faithful",
     model=replace(_WIDER, branch_scale=0.1, embedding_spread=0.4),
     pretraining=replace(_STABLE, batch_size=64, by_length=False, target=0.9),
-    fine_tuning=replace(_STABLE, target=0.8, decay_share=0.2, min_decay=2000, validate_every=500),
+    fine_tuning=replace(
+        _STABLE, target=0.8, max_steps=50_000, decay_share=0.2, min_decay=2000, validate_every=500
+    ),
     betas=(0.1,),
     max_operand=199,  # which is enough for every sum at depth 3
 )

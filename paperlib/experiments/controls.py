@@ -19,7 +19,10 @@ from paperlib.experiments.paper import earlier
 from paperlib.runs.variants import PRETRAINING, Cell, Options, varied
 
 # These take hours each, and are published once someone has trained them.
-TUNING = [FAITHFUL.run("ponder", ROW4, seed) for seed in (TUNING_SEED, TUNING_SEED + 1)]
+TUNING = [  # neither reached its lower cap
+    varied(FAITHFUL.run("ponder", ROW4, seed), {"max_steps": 30_000})
+    for seed in (TUNING_SEED, TUNING_SEED + 1)
+]
 # Does Loop leave the plateau once a head matches equal letters? Equal keys give it such a head.
 _STARTS: dict[str, Options] = {
     "as it is": {},
