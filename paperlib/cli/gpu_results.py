@@ -21,7 +21,7 @@ from paperlib.runs.variants import varied
 
 ARCHIVE = "runs.zip"
 _UNFINISHED = "unfinished.txt"
-_UPDATES = 30_000  # the paper's own caps would take hours
+_UPDATES = FAITHFUL.fine_tuning.max_steps  # the paper's own caps would take hours
 _NARROW_RUNS = 16  # at once; at `faithful`'s size a run needs a CPU core, and little of a GPU
 
 
