@@ -213,6 +213,13 @@ def test_under_faithful_c3_is_judged_for_each_model(test, verdict):
     assert results(test, "C3", True)[1] == verdict
 
 
+def test_c1_stays_open_while_a_row_has_no_runs():
+    assert results(faithful(), "C1", True)[1] == HOLDS
+    each, whole = results(faithful().query("setting != '1K/0/0'"), "C1", True)
+    assert each.index[each != HOLDS].str.startswith("1K/0/0").tolist() == [True] * 3
+    assert whole == INCONCLUSIVE
+
+
 def test_a_model_that_failed_to_train_refutes_nothing():
     cases = claims.of_accuracy(faithful(ponder_fails), True)
     assert cases.failed_to_train.equals(cases.case.str.contains("Ponder"))

@@ -106,6 +106,24 @@ def test_our_post_norm_layers_compute_what_the_stock_layers_do(kind, decoder, ch
     torch.testing.assert_close(outputs(ours, *batch), outputs(stock, *batch), atol=1e-4, rtol=0)
 
 
+def test_restarts_in_one_batch_have_the_gradients_of_a_subclass_that_decodes_each_apart(chains):
+    ours, passes = tiny("ponder", "paper"), []
+
+    class Apart(type(ours)):
+        def decode(self, prefix, memories):
+            passes.append(len(memories))
+            return super().decode(prefix, memories)
+
+    (apart := Apart(ours.config).eval()).load_state_dict(ours.state_dict())
+    gradients = []
+    for model in (ours, apart):
+        logits, halts = outputs(model, *tensors(model, chains.test))
+        loss = (logits.square().mean(dim=(2, 3)) * halts).mean()
+        gradients.append(torch.autograd.grad(loss, list(model.parameters())))
+    assert passes == [1, 2, 3, 4, 5, 6]
+    torch.testing.assert_close(*gradients)
+
+
 def test_branch_scale_multiplies_only_the_weights_that_end_a_branch():
     usual, scaled = (tiny("vanilla", "paper", branch_scale=x).state_dict() for x in (1, 0.25))
     for name, weight in usual.items():

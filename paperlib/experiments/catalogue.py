@@ -2,7 +2,7 @@
 
 from itertools import chain
 
-from paperlib.config import FAITHFUL, FIGURES, PUBLISHED_SEEDS, ROW5, VERDICT_SEEDS, RunConfig
+from paperlib.config import FAITHFUL, PUBLISHED_SEEDS, ROW5, VERDICT_SEEDS, RunConfig
 from paperlib.experiments import (
     Experiment,
     budget,
@@ -56,15 +56,13 @@ def shipped() -> dict[str, list[RunConfig]]:
         "ponder-raw": deep.PONDER,
         "ponder-graphs": Experiment([of_task("graphs")], graphs.SEEDS),
     }
-    return {name: _published(x) for name, x in experiments.items()} | {
-        "ponder-faithful": paper.PAPERS_MODEL
-    }
+    found = {name: _published(x) for name, x in experiments.items()}
+    return found | {"ponder-faithful": paper.EARLIER}
 
 
 def slow() -> set[RunConfig]:
     """Runs that take hours, and the runs that they start from. Publishing never waits for them."""
-    figures = [FAITHFUL.run("ponder", FIGURES, seed) for seed in PUBLISHED_SEEDS]
-    ends = chain(paper.slow_runs(FAITHFUL), figures, controls.TUNING, *controls.STARTS.values())
+    ends = chain(paper.slow_runs(FAITHFUL), paper.PAPERS_PONDERS, *controls.STARTS.values())
     return {stage for end in ends for stage in end.lineage()}
 
 
@@ -72,7 +70,6 @@ def published() -> list[RunConfig]:
     """Every experiment on its published seeds, and the runs that those start from. To keep the
     repository small, a verdict's own seeds have only their last runs."""
     ends = [*chain(*map(_published, chain(*NOTEBOOKS.values())), *shipped().values())]
-    ends += paper.EARLIER_TABLE + controls.POSITIONS
     return list(
         dict.fromkeys(chain(*([x] if x.seed in VERDICT_SEEDS else x.lineage() for x in ends)))
     )

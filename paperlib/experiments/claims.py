@@ -96,7 +96,7 @@ def is_learnt(accuracies: pd.Series, is_faithful: bool) -> bool | None:
 
 def of_table1(runs: Sequence[Run], preset: str) -> pd.DataFrame:
     """C1 for each row and pair of models, and C2 and C3 for each model."""
-    return of_accuracy(analysis.with_row_names(analysis.scores(runs, "test")), "faithful" in preset)
+    return of_accuracy(analysis.with_row_names(analysis.scores(runs, "test")), preset == "faithful")
 
 
 def of_accuracy(test: pd.DataFrame, is_faithful: bool) -> pd.DataFrame:
@@ -112,10 +112,10 @@ def of_accuracy(test: pd.DataFrame, is_faithful: bool) -> pd.DataFrame:
         return is_learnt(accuracies(*group), is_faithful)
 
     trains = {model: learns(model, "1K/15K/0", 2) for model in MODELS}
-    for setting, row in test.groupby("setting", sort=False):
+    for setting in analysis.PAPER_TABLE1.index:  # a row without runs leaves C1 open
         for a, b in combinations(MODELS, 2):
             case = f"{setting}, {a.title()} − {b.title()}"
-            gaps = differences(row, "model", a, b, "correct")
+            gaps = differences(test[test.setting == setting], "model", a, b, "correct")
             gap = judged("C1", case, gaps, no_difference, ACCURACY_MARGIN)
             gap = gap if trains[a] and trains[b] else replace(gap, result=INCONCLUSIVE)
             found.append((gap, False in (trains[a], trains[b])))

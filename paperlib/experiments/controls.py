@@ -3,29 +3,26 @@
 from functools import partial
 from itertools import product
 
+import pandas as pd
+
 from paperlib.config import (
     FAITHFUL,
     LAPTOP,
+    MODELS,
     PLAIN,
     ROW3,
     ROW4,
     STUDY_SEEDS,
-    TUNING_SEED,
     Preset,
     RunConfig,
+    setting_name,
 )
 from paperlib.experiments import Experiment
-from paperlib.experiments.paper import earlier
+from paperlib.runs.lab import Lab
 from paperlib.runs.variants import PRETRAINING, Cell, Options, varied
 
-# These take hours each, and are published once someone has trained them.
-TUNING = [  # neither reached its lower cap
-    varied(FAITHFUL.run("ponder", ROW4, seed), {"max_steps": 30_000})
-    for seed in (TUNING_SEED, TUNING_SEED + 1)
-]
 # Does Loop leave the plateau once a head matches equal letters? Equal keys give it such a head.
 _STARTS: dict[str, Options] = {
-    "as it is": {},
     "queries and keys scaled": {"attention_scale": 1.5},
     "keys equal to queries, and scaled": {"attention_scale": 1.5, "equal_keys": True},
 }
@@ -34,18 +31,20 @@ STARTS = {
     for name, options in _STARTS.items()
 }
 
-# Under the earlier recipe: rows 3 and 4 with sinusoids, and with a learnt bias for each distance.
-POSITIONS = [
-    varied(earlier(kind, row, seed), {"positions": positions})
-    for kind, positions, row, seed in product(
-        ("vanilla", "loop"), ("sinusoidal", "distance"), (ROW3, ROW4), STUDY_SEEDS
-    )
-    if (kind, positions, row) != ("vanilla", "distance", ROW4)
-]
-SWAPPED = {
-    name: [config for config in POSITIONS if config.model.positions == positions]
-    for name, positions in (("sinusoids", "sinusoidal"), ("a distance bias", "distance"))
-}
+
+def plateau() -> pd.DataFrame:
+    """Validation accuracy and `matching` by update, for the published runs of `faithful` on
+    1K/5K/0 and 1K/15K/0, and for those of `STARTS`. These take hours, so some may be missing."""
+    wanted = {
+        f"{kind.title()} on {setting_name(row)}": [FAITHFUL.run(kind, row, x) for x in STUDY_SEEDS]
+        for row, kind in product((ROW3, ROW4), MODELS)
+    }
+    wanted |= {f"Loop on 1K/5K/0,\n{name}": configs for name, configs in STARTS.items()}
+    found = ((name, run) for name, each in wanted.items() for run in Lab().find(each) if run)
+    curves = pd.concat(run.curve.assign(runs=name, seed=run.config.seed) for name, run in found)
+    by_update = curves.groupby(["runs", "seed", "step"], sort=False, as_index=False)
+    return by_update[["accuracy", "matching"]].mean()
+
 
 # The ladder from `plain` to `laptop`.
 _MUON = {n: getattr(LAPTOP.fine_tuning, n) for n in ("optimiser", "rate", "weight_decay", "clip")}

@@ -1,7 +1,6 @@
 """Notebooks 02–05: the paper's own experiments, Table 1 and Figures 3 and 4, under each preset."""
 
 import random
-from collections.abc import Container
 from dataclasses import replace
 from functools import cache, partial
 
@@ -24,7 +23,6 @@ from paperlib.config import (
     DataConfig,
     Preset,
     RunConfig,
-    Setting,
     Stage,
     in_stages,
 )
@@ -53,28 +51,6 @@ def is_full_size(config: RunConfig) -> bool:
     return config.model == replace(PAPER.model, kind="loop")
 
 
-def earlier(kind: str, setting: Setting, seed: int) -> RunConfig:
-    """A run of `faithful`'s model under the earlier recipe, which trains Vanilla but seldom Loop or
-    Ponder. Its Ponder goes on to 1K/15K/15K from 1K/15K/0."""
-    rate, spread = {"vanilla": (4e-4, 0.3), "loop": (1e-3, 1.0), "ponder": (7e-4, 0.3)}[kind]
-    model = replace(FAITHFUL.model, kind=kind, branch_scale=1.0, embedding_spread=spread)
-    plain, stages = replace(PLAIN, betas=FAITHFUL.betas), []
-    for row in [None, *[ROW4] * (setting == FIGURES), setting]:
-        run = plain.run(kind, row)
-        cap = 12_000 if row and row[1] else run.recipe.max_steps
-        stages.append(Stage(model, run.data, replace(run.recipe, rate=rate, max_steps=cap)))
-    return in_stages(stages, seed)
-
-
-EARLIER = "faithful, earlier recipe"
-EARLIER_TABLE = [
-    earlier(kind, row, seed)
-    for row in TABLE1
-    for kind in MODELS
-    for seed in (STUDY_SEEDS if row in (ROW3, ROW4) else [0])
-]
-
-
 def table1_by_preset(lab: Lab) -> dict[str, list[Run]]:
     """The committed runs of each preset that has any, with the lab's own in its preset's place."""
     published = Lab()
@@ -82,19 +58,11 @@ def table1_by_preset(lab: Lab) -> dict[str, list[Run]]:
     found = {
         "paper": [run for run in narrow if is_full_size(run.config)],
         "faithful": list(filter(None, published.find(slow_runs(FAITHFUL)))),
-        EARLIER: published.obtain(EARLIER_TABLE),
         "laptop": TABLE.runs(published),
     }
     return {
         name: runs for name, runs in (found | {lab.preset.name: TABLE.runs(lab)}).items() if runs
     }
-
-
-def papers_model(lab: Lab, found: Container[str]) -> str:
-    """Which of the presets `found` the verdicts on the paper's model come from: `faithful` once
-    Table 1 under it is whole, and until then its earlier recipe."""
-    is_whole = lab.preset is FAITHFUL or all(Lab().find(slow_runs(FAITHFUL)))
-    return "faithful" if is_whole and "faithful" in found else EARLIER
 
 
 @cache  # the three models of a row share each seed's problems
@@ -156,18 +124,32 @@ SHOWN = {"n_equations": "depth == 2", "depth": "n_equations == 4"}
 
 FIRST = Experiment("figures", PUBLISHED_SEEDS)  # seen before the rules of C4 and C5 were written
 JUDGED = Experiment("figures", VERDICT_SEEDS)
-PAPERS_MODEL = [earlier("ponder", FIGURES, seed) for seed in STUDY_SEEDS]
+
+
+def _earlier(seed: int) -> RunConfig:
+    """`faithful`'s Ponder under the earlier recipe, which goes on to 1K/15K/15K from 1K/15K/0."""
+    model = replace(FAITHFUL.model, branch_scale=1.0, embedding_spread=0.3)
+    plain, stages = replace(PLAIN, betas=FAITHFUL.betas), []
+    for row in (None, ROW4, FIGURES):
+        run = plain.run("ponder", row)
+        cap = 12_000 if row else run.recipe.max_steps
+        stages.append(Stage(model, run.data, replace(run.recipe, rate=7e-4, max_steps=cap)))
+    return in_stages(stages, seed)
+
+
+EARLIER = [_earlier(seed) for seed in STUDY_SEEDS]
+PAPERS_PONDERS = [FAITHFUL.run("ponder", FIGURES, seed) for seed in PUBLISHED_SEEDS]
 
 
 def ponders_by_preset(lab: Lab) -> dict[str, list[Run]]:
-    """The Ponders of Figures 3 and 4: the committed ones of the paper's model, and the lab's own.
+    """The Ponders of Figures 3 and 4: first those of the paper's model, and then the lab's own.
     Unless it chose its seeds, a lab that never trains has those that judge C4 and C5."""
     found, published = {}, Lab()
     if lab.preset is not FAITHFUL:
-        found[EARLIER] = published.obtain(PAPERS_MODEL)
-        runs = published.find([FAITHFUL.run("ponder", FIGURES, seed) for seed in PUBLISHED_SEEDS])
-        if all(runs):
-            found["faithful"] = list(filter(None, runs))
+        if all(published.find(PAPERS_PONDERS)):
+            found["faithful"] = published.obtain(PAPERS_PONDERS)
+        else:
+            found["faithful, earlier recipe"] = published.obtain(EARLIER)
     return found | {lab.preset.name: lab.runs("figures") if lab.chose_seeds else JUDGED.runs(lab)}
 
 
