@@ -16,17 +16,17 @@ TABLE = paper.slow_runs(FAITHFUL)
 
 
 @pytest.fixture(scope="module")
-def loops():
-    return Lab().obtain([FAITHFUL.run("loop", ROW4, seed) for seed in range(3)])
+def vanillas():
+    return Lab().obtain([FAITHFUL.run("vanilla", ROW4, seed) for seed in range(3)])
 
 
 @pytest.fixture
-def publish(monkeypatch, loops):
+def publish(monkeypatch, vanillas):
     """Makes it seem that, of `faithful`'s runs, just these configs are published."""
     find, slow = store.find, {x for end in TABLE + paper.PAPERS_PONDERS for x in end.lineage()}
 
     def only(configs):
-        runs = {x: replace(loops[0], config=x) for end in configs for x in end.lineage()}
+        runs = {x: replace(vanillas[0], config=x) for end in configs for x in end.lineage()}
         monkeypatch.setattr(store, "find", lambda x, at: runs.get(x) if x in slow else find(x, at))
 
     return only
@@ -44,15 +44,15 @@ def test_the_figures_use_the_present_recipe_once_all_its_seeds_are_published(pub
     assert list(paper.ponders_by_preset(Lab())) == [name, "laptop"]
 
 
-def test_a_caption_names_the_recipe_and_the_seeds_in_a_cell(loops):
-    runs = loops + Lab().obtain(paper.EARLIER[:1])
+def test_a_caption_names_the_recipe_and_the_seeds_in_a_cell(vanillas):
+    runs = vanillas + Lab().obtain(paper.EARLIER[:1])
     caption = figures.origin(Lab(), "faithful, earlier recipe", runs)
     assert caption == "faithful preset, earlier recipe, 1–3 seeds"
 
 
-def test_cells_that_are_not_published_settle_nothing(loops):
-    assert set(analysis.with_row_names(analysis.accuracies(loops)).setting) == {"1K/15K/0"}
-    assert set(claims.of_table1(loops, "faithful").result) == {INCONCLUSIVE}
+def test_cells_that_are_not_published_settle_nothing(vanillas):
+    assert set(analysis.with_row_names(analysis.accuracies(vanillas)).setting) == {"1K/15K/0"}
+    assert set(claims.of_table1(vanillas, "faithful").result) == {INCONCLUSIVE}
 
 
 def test_duplicates_are_left_out_by_their_place_in_the_test_set():
