@@ -146,8 +146,8 @@ def ponders_by_preset(lab: Lab) -> dict[str, list[Run]]:
     Unless it chose its seeds, a lab that never trains has those that judge C4 and C5."""
     found, published = {}, Lab()
     if lab.preset is not FAITHFUL:
-        if all(published.find(PAPERS_PONDERS)):
-            found["faithful"] = published.obtain(PAPERS_PONDERS)
+        if all(runs := published.find(PAPERS_PONDERS)):
+            found["faithful"] = list(filter(None, runs))
         else:
             found["faithful, earlier recipe"] = published.obtain(EARLIER)
     return found | {lab.preset.name: lab.runs("figures") if lab.chose_seeds else JUDGED.runs(lab)}
