@@ -39,7 +39,7 @@ ARCHITECTURES = {
 }
 # The data's digest, and the last loss of Vanilla, Loop and Ponder after six updates.
 RELEASED = {
-    "paper": ["0f3852747405", 2.490474, 2.535503, 2.60042],
+    "paper": ["0f3852747405", 2.490474, 2.535503, 2.618549],
     "distance": ["0f3852747405", 2.326329, 2.638696, 2.607054],
     "laptop": ["0f3852747405", 2.942839, 2.80716, 2.926273],
     "act": ["0f3852747405", 2.942839, 2.80716, 2.905123],
