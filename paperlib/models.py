@@ -146,8 +146,8 @@ class Transformer(nn.Module):
             return self.output(self.norm(y))
         if self.decoder and is_ours(self):  # all steps as one batch, which step n leaves at pass n
             steps, batch = len(states), len(prefix)
-            (memory,) = self.read(torch.cat([*reversed(states)]), padding.repeat(steps, 1, 1, 1))
-            left = (Memory(*(part[: n * batch] for part in memory)) for n in range(steps, 0, -1))
+            (every,) = self.read(torch.cat([*reversed(states)]), padding.repeat(steps, 1, 1, 1))
+            left = (Memory(*(part[: n * batch] for part in every)) for n in range(steps, 0, -1))
             ends = [y[-batch:] for y in self.passes(prefix.repeat(steps, 1), left)]
             return self.output(self.norm(torch.stack(ends, dim=1)))
         memories = (self.memories(states[: n + 1], padding) for n in range(len(states)))
