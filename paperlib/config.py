@@ -52,7 +52,7 @@ BETAS = (0.1, 0.01, 0.001)
 PUBLISHED_SEEDS = (0, 1, 2, 3, 4)
 STUDY_SEEDS = PUBLISHED_SEEDS[:3]  # of controls and studies
 VERDICT_SEEDS = tuple(range(10, 22))  # trained after the rules that judge them were committed
-TUNING_SEED = 100  # recipes and β are chosen on seeds from here up, never on published ones
+# Recipes and β are chosen on seeds from 100 up, never on published ones.
 
 
 def as_setting(setting: Sequence[int] | str) -> Setting:
