@@ -21,6 +21,12 @@ def pytest_runtest_setup(item):
         pytest.skip("no GPU")
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """A model that a test builds itself has the same weights, whichever tests ran before."""
+    torch.manual_seed(0)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def lasting_worker():
     """One worker trains for every test, because each new one takes seconds to import torch."""

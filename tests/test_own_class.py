@@ -328,8 +328,9 @@ def test_load_refuses_another_class_unless_it_is_not_strict(stored, folder, tmp_
         "format 1": lambda: saved_as_released(Same(SMOKE.model), tmp_path),
     }[stored]()
     assert type(paperlib.load(place, cls=Same)) is Same
+    differing = "name" if stored == "format 1" else "(outputs|halting)"
     for other in (Halved, Raising):
-        with pytest.raises(ValueError, match=f"{other.__name__} differs in its (outputs|name)"):
+        with pytest.raises(ValueError, match=f"{other.__name__} differs in its {differing}"):
             paperlib.load(place, cls=other)
         assert type(loaded := paperlib.load(place, cls=other, strict=False)) is other
         assert torch.equal(loaded.output.weight, paperlib.load(place, cls=Same).output.weight)
