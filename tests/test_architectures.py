@@ -1,4 +1,4 @@
-"""Every architecture computes what the released version did, however it is built."""
+"""An architecture computes the same however it is built, and shows what it attends to."""
 
 import copy
 import pickle
@@ -10,56 +10,10 @@ import torch
 
 import paperlib
 from helpers import STYLES, problem_for, tensors, tiny
-from paperlib import halting, recording, tasks, tokens
-from paperlib.config import MODELS, MODULAR_VOCABULARY, PLAIN, SMOKE, DataConfig
-from paperlib.models import Loop, Ponder, build_model, evaluating
-from paperlib.tasks import deep, digits
+from paperlib import halting, recording, tokens
+from paperlib.config import SMOKE
+from paperlib.models import Loop, Ponder, evaluating
 from paperlib.training import outputs
-
-SMALL = {"width": 16, "feed_forward": 16}
-CHAINS = DataConfig((50, 50, 50), 19)
-DEEP = DataConfig((20,) * 4, fresh=4, max_equations=6, modulus=7, task="deep")
-EVERY_CHANGE = {"noise": 0.3, "afresh": True, "gated": True, "normalise": True, "readout": "cls"}
-ARCHITECTURES = {
-    "paper": (STYLES["paper"], CHAINS),
-    "distance": (replace(PLAIN.model, positions="distance", **SMALL), CHAINS),
-    "laptop": (SMOKE.model, CHAINS),
-    "act": (replace(SMOKE.model, halting="act"), CHAINS),
-    "mixture": (replace(SMOKE.model, halting="act", **EVERY_CHANGE), CHAINS),
-    "modular": (
-        replace(STYLES["modular"], vocabulary=MODULAR_VOCABULARY),
-        DataConfig((50,) * 4, fresh=5, modulus=7, chains=(8, 4)),
-    ),
-    "deep": (replace(deep.MODEL, **SMALL), DEEP),
-    "names": (replace(deep.MODEL, positions="names", afresh=False, **SMALL), DEEP),
-    "digits": (
-        replace(digits.MODEL, positions="columns", steps=8, **SMALL),
-        DataConfig(task="digits", draws=100, fresh=4),
-    ),
-}
-# The data's digest, and the last loss of Vanilla, Loop and Ponder after six updates.
-RELEASED = {
-    "paper": ["0f3852747405", 2.490474, 2.535503, 2.618549],
-    "distance": ["0f3852747405", 2.326329, 2.638696, 2.607054],
-    "laptop": ["0f3852747405", 2.942839, 2.80716, 2.926273],
-    "act": ["0f3852747405", 2.942839, 2.80716, 2.905123],
-    "mixture": ["0f3852747405", 3.108163, 2.91388, 2.981936],
-    "modular": ["73d667bed024", 3.292762, 3.531616, 3.534315],
-    "deep": ["78d5f64e02dc", 2.835134, 2.560288, 2.556678],
-    "names": ["78d5f64e02dc", 2.918311, 2.680997, 2.553286],
-    "digits": ["6c8be121ced2", 2.390502, 2.236835, 2.245261],
-}
-
-
-@pytest.mark.parametrize("name", ARCHITECTURES)
-def test_a_few_updates_give_the_released_loss(name):
-    (config, data), (digest, *expected) = ARCHITECTURES[name], RELEASED[name]
-    dataset = tasks.build(data, 0)
-    models = (build_model(replace(config, kind=kind)) for kind in MODELS)
-    options = {"progress": False, "device": "cpu"}
-    curves = (paperlib.train(m, dataset, SMOKE.fine_tuning, **options).curve for m in models)
-    assert dataset.digest()[:12] == digest
-    assert [curve.loss.iloc[-1] for curve in curves] == pytest.approx(expected, abs=2e-3)
 
 
 class Passing(Ponder):

@@ -16,6 +16,7 @@ from paperlib.runs.variants import varied
 PAPERS = {"pre_norm": False, "positions": "sinusoidal", "reinject": False}
 PAPERS |= {"ponder_decoder": "restart", "dropout": 0.1, "optimiser": "adam"}
 CARRIED = {"afresh": False, "reinject": True, "positions": "names", "readout": "cls"}
+MIXTURE = {"noise": 0.3, "afresh": True, "gated": True, "normalise": True, "readout": "cls"}
 
 
 @pytest.mark.parametrize(
@@ -26,6 +27,7 @@ CARRIED = {"afresh": False, "reinject": True, "positions": "names", "readout": "
         ("chains", PAPERS | {"positions": "distance"}, "8ef2c1603a", [2.3235, 2.4775, 2.4734]),
         ("chains", {"halting": "act"}, "aa725868be", [2.9428, 2.8072, 2.9051]),
         ("chains", {"every_step": True}, "9c4a33ef3b", [2.9428, 2.9136, 2.9263]),
+        ("chains", MIXTURE | {"halting": "act"}, "42ff9fc886", [3.1082, 2.9139, 2.9819]),
         ("modular", {}, "a705dc44fb", [2.8751, 3.2759, 3.2783]),
         ("arithmetic", {}, "567be1ebb6", [2.4322, 2.3627, 2.3632]),
         ("arithmetic", {"positions": "columns"}, "d6f4b68fb5", [2.6754, 2.2993, 2.3038]),
