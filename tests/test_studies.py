@@ -225,3 +225,17 @@ def test_each_exit_scores_on_each_split_what_solving_with_its_rule_does(chains, 
         assert table.loc[split, method, 0.3].tolist() == pytest.approx(
             [round(x, 5) for x in expected]
         )
+
+
+def test_a_wait_ends_at_the_first_good_validation_or_else_at_the_last():
+    accuracies = {
+        (controls.SCALED, 0): [0.3, 0.3, 0.3, 0.4],
+        (controls.SCALED, 1): [0.3, 0.6, 0.4, 1.0],
+        (controls.EQUAL, 0): [0.3, 0.5, 0.9],
+        (controls.EQUAL, 1): [0.7, 1.0],
+    }
+    rows = [(*run, 500 * n, x) for run, xs in accuracies.items() for n, x in enumerate(xs, 1)]
+    curves = pd.DataFrame(rows, columns=["runs", "seed", "step", "accuracy"])
+    assert controls.reaching(curves).step.tolist() == [2000, 1000, 1000, 500]
+    assert controls.wait_ratio(curves) == pytest.approx((0.5, 0.5, 0.5))
+    assert controls.wait_ratio(curves, 0.9).mean == pytest.approx((0.75 * 0.5) ** 0.5)

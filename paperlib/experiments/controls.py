@@ -1,5 +1,6 @@
 """Notebook 07: what gets the paper's model off its plateau, and which of our changes matter."""
 
+import math
 from functools import partial
 from itertools import product
 
@@ -18,32 +19,47 @@ from paperlib.config import (
     setting_name,
 )
 from paperlib.experiments import Experiment
+from paperlib.report.analysis import Interval, differences, interval
 from paperlib.runs.lab import Lab
 from paperlib.runs.variants import PRETRAINING, Cell, Options, varied
 
 # Does Loop leave the plateau once a head matches equal letters? Equal keys give it such a head.
-_STARTS: dict[str, Options] = {
-    "queries and keys scaled": {"attention_scale": 1.5},
-    "keys equal to queries, and scaled": {"attention_scale": 1.5, "equal_keys": True},
-}
+SCALED, EQUAL = "Loop on 1K/5K/0, scaled keys", "Loop on 1K/5K/0, scaled equal keys"
 STARTS = {
-    name: [varied(FAITHFUL.run("loop", ROW3, seed), options) for seed in STUDY_SEEDS]
-    for name, options in _STARTS.items()
+    name: [
+        varied(FAITHFUL.run("loop", ROW3, seed), {"attention_scale": 1.5, "equal_keys": equal})
+        for seed in STUDY_SEEDS
+    ]
+    for name, equal in ((SCALED, False), (EQUAL, True))
 }
 
 
 def plateau() -> pd.DataFrame:
     """Validation accuracy and `matching` by update, for the published runs of `faithful` on
-    1K/5K/0 and 1K/15K/0, and for those of `STARTS`. These take hours, so some may be missing."""
+    1K/5K/0 and 1K/15K/0, and for those of `STARTS`."""
     wanted = {
         f"{kind.title()} on {setting_name(row)}": [FAITHFUL.run(kind, row, x) for x in STUDY_SEEDS]
         for row, kind in product((ROW3, ROW4), MODELS)
     }
-    wanted |= {f"Loop on 1K/5K/0,\n{name}": configs for name, configs in STARTS.items()}
-    found = ((name, run) for name, each in wanted.items() for run in Lab().find(each) if run)
+    found = (
+        (name, run) for name, each in (wanted | STARTS).items() for run in Lab().find(each) if run
+    )
     curves = pd.concat(run.curve.assign(runs=name, seed=run.config.seed) for name, run in found)
     by_update = curves.groupby(["runs", "seed", "step"], sort=False, as_index=False)
     return by_update[["accuracy", "matching"]].mean()
+
+
+def reaching(curves: pd.DataFrame, accuracy: float = 0.5) -> pd.DataFrame:
+    """Each run's first row of `plateau` with that `accuracy`, or its last if it has none."""
+    runs = ["runs", "seed"]
+    is_last = ~curves.duplicated(runs, keep="last")
+    return curves[(curves.accuracy >= accuracy) | is_last].drop_duplicates(runs)
+
+
+def wait_ratio(curves: pd.DataFrame, accuracy: float = 0.5) -> Interval:
+    """The updates to that `accuracy` with equal keys, as a multiple of those with scaled keys."""
+    waits = reaching(curves, accuracy).assign(log=lambda rows: rows.step.map(math.log))
+    return Interval(*map(math.exp, interval(differences(waits, "runs", EQUAL, SCALED, "log"))))
 
 
 # The ladder from `plain` to `laptop`.
