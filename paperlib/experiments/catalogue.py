@@ -62,7 +62,8 @@ def shipped() -> dict[str, list[RunConfig]]:
 
 def slow() -> set[RunConfig]:
     """Runs that take hours, and the runs that they start from. Publishing never waits for them."""
-    ends = chain(paper.slow_runs(FAITHFUL), paper.PAPERS_PONDERS, *controls.STARTS.values())
+    ponders = paper.BETA_SEARCH + paper.PAPERS_PONDERS
+    ends = chain(paper.slow_runs(FAITHFUL), ponders, *controls.STARTS.values())
     return {stage for end in ends for stage in end.lineage()}
 
 

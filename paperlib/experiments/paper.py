@@ -138,6 +138,7 @@ def _earlier(seed: int) -> RunConfig:
 
 
 EARLIER = [_earlier(seed) for seed in STUDY_SEEDS]
+BETA_SEARCH = [FAITHFUL.run("ponder", FIGURES, 100, beta) for beta in BETAS]
 PAPERS_PONDERS = [FAITHFUL.run("ponder", FIGURES, seed) for seed in PUBLISHED_SEEDS]
 
 
