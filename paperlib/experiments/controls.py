@@ -49,17 +49,17 @@ def plateau() -> pd.DataFrame:
     return by_update[["accuracy", "matching"]].mean()
 
 
-def reaching(curves: pd.DataFrame, accuracy: float = 0.5) -> pd.DataFrame:
-    """Each run's first row of `plateau` with that `accuracy`, or its last if it has none."""
+def reaching(curves: pd.DataFrame) -> pd.DataFrame:
+    """Each run's first row of `plateau` with an accuracy of 0.5, or its last if it has none."""
     runs = ["runs", "seed"]
     is_last = ~curves.duplicated(runs, keep="last")
-    return curves[(curves.accuracy >= accuracy) | is_last].drop_duplicates(runs)
+    return curves[(curves.accuracy >= 0.5) | is_last].drop_duplicates(runs)
 
 
-def wait_ratio(curves: pd.DataFrame, accuracy: float = 0.5) -> Interval:
-    """The updates to that `accuracy` with equal keys, as a multiple of those with scaled keys."""
-    waits = reaching(curves, accuracy).assign(log=lambda rows: rows.step.map(math.log))
-    return Interval(*map(math.exp, interval(differences(waits, "runs", EQUAL, SCALED, "log"))))
+def wait_ratio(curves: pd.DataFrame, control: str = SCALED) -> Interval:
+    """The updates to an accuracy of 0.5 with equal keys, as a multiple of the `control`'s."""
+    waits = reaching(curves).assign(log=lambda rows: rows.step.map(math.log))
+    return Interval(*map(math.exp, interval(differences(waits, "runs", EQUAL, control, "log"))))
 
 
 # The ladder from `plain` to `laptop`.
