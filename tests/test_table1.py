@@ -10,6 +10,7 @@ from paperlib.experiments import claims, paper
 from paperlib.report import analysis, figures
 from paperlib.report.analysis import INCONCLUSIVE
 from paperlib.runs import store
+from paperlib.runs.lab import choose_beta
 from paperlib.tasks import chains
 
 TABLE = paper.slow_runs(FAITHFUL)
@@ -42,6 +43,14 @@ def test_table_1_has_the_runs_that_are_published(publish, count):
 def test_the_figures_use_the_present_recipe_once_all_its_seeds_are_published(publish, count, name):
     publish(paper.PAPERS_PONDERS[:count])
     assert list(paper.ponders_by_preset(Lab())) == [name, "laptop"]
+
+
+def test_the_figures_alone_take_the_beta_that_won_its_search():
+    winner = choose_beta(Lab().obtain(paper.BETA_SEARCH), FAITHFUL.beta_tie).config
+    lab = Lab("faithful", seeds=winner.seed)
+    assert lab.configs("figures") == lab.configs([("ponder", "1K/15K/15K")]) == [winner]
+    assert {run.recipe for run in paper.PAPERS_PONDERS} == {winner.recipe}
+    assert set(Lab("faithful", seeds="0-2").configs("table1")) == set(TABLE)
 
 
 def test_a_caption_names_the_recipe_and_the_seeds_in_a_cell(vanillas):

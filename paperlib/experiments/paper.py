@@ -167,7 +167,8 @@ def _measure_halts(run: Run, count: int) -> pd.DataFrame:
 
 def _under(rank: int, regulariser: str, run: RunConfig, preset: Preset) -> RunConfig:
     """With the preset's own β at rank 0, and the paper's others after it, in pretraining too."""
-    prior = {"beta": list(dict.fromkeys([*preset.betas, *BETAS]))[rank], "regulariser": regulariser}
+    betas = list(dict.fromkeys([*preset.betas_for(FIGURES), *BETAS]))
+    prior = {"beta": betas[rank], "regulariser": regulariser}
     return varied(run, {"fresh": 0} | prior | {f"pretraining_{k}": x for k, x in prior.items()})
 
 
