@@ -238,5 +238,7 @@ def test_a_wait_ends_at_the_first_good_validation_or_else_at_the_last():
     curves = pd.DataFrame(rows, columns=["runs", "seed", "step", "accuracy"])
     assert controls.reaching(curves).step.tolist() == [2000, 1000, 1000, 500]
     assert controls.wait_ratio(curves) == pytest.approx((0.5, 0.5, 0.5))
+    later = curves.assign(accuracy=curves.accuracy.where(curves.accuracy >= 0.9, 0))
+    assert controls.wait_ratio(later).mean == pytest.approx((0.75 * 0.5) ** 0.5)
     renamed = curves.replace(controls.SCALED, "another")
     assert controls.wait_ratio(renamed, "another") == controls.wait_ratio(curves)
