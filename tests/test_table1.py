@@ -24,7 +24,7 @@ def vanillas():
 @pytest.fixture
 def publish(monkeypatch, vanillas):
     """Makes it seem that, of `faithful`'s runs, just these configs are published."""
-    find, slow = store.find, {x for end in TABLE + paper.PAPERS_PONDERS for x in end.lineage()}
+    find, slow = store.find, {x for end in TABLE for x in end.lineage()}
 
     def only(configs):
         runs = {x: replace(vanillas[0], config=x) for end in configs for x in end.lineage()}
@@ -39,12 +39,6 @@ def test_table_1_has_the_runs_that_are_published(publish, count):
     assert [run.config for run in paper.table1_by_preset(Lab())["faithful"]] == TABLE[:count]
 
 
-@pytest.mark.parametrize(("count", "name"), [(5, "faithful"), (4, "faithful, earlier recipe")])
-def test_the_figures_use_the_present_recipe_once_all_its_seeds_are_published(publish, count, name):
-    publish(paper.PAPERS_PONDERS[:count])
-    assert list(paper.ponders_by_preset(Lab())) == [name, "laptop"]
-
-
 def test_the_figures_alone_take_the_beta_that_won_its_search():
     winner = choose_beta(Lab().obtain(paper.BETA_SEARCH), FAITHFUL.beta_tie).config
     lab = Lab("faithful", seeds=winner.seed)
@@ -53,10 +47,9 @@ def test_the_figures_alone_take_the_beta_that_won_its_search():
     assert set(Lab("faithful", seeds="0-2").configs("table1")) == set(TABLE)
 
 
-def test_a_caption_names_the_recipe_and_the_seeds_in_a_cell(vanillas):
-    runs = vanillas + Lab().obtain(paper.EARLIER[:1])
-    caption = figures.origin(Lab(), "faithful, earlier recipe", runs)
-    assert caption == "faithful preset, earlier recipe, 1–3 seeds"
+def test_a_caption_names_the_preset_and_the_seeds_in_a_cell(vanillas):
+    runs = vanillas + Lab().obtain(paper.PAPERS_PONDERS[:1])
+    assert figures.origin(Lab(), "faithful", runs) == "faithful preset, 1–3 seeds"
 
 
 def test_cells_that_are_not_published_settle_nothing(vanillas):

@@ -57,11 +57,11 @@ def shipped() -> dict[str, list[RunConfig]]:
         "ponder-graphs": Experiment([of_task("graphs")], graphs.SEEDS),
     }
     found = {name: _published(x) for name, x in experiments.items()}
-    return found | {"ponder-faithful": paper.EARLIER}
+    return found | {"ponder-faithful": paper.PAPERS_PONDERS}
 
 
 def slow() -> set[RunConfig]:
-    """Runs that take hours, and the runs that they start from. Publishing never waits for them."""
+    """Runs that take hours, and their pretraining. Publishing takes them from `out/faithful`."""
     ponders = paper.BETA_SEARCH + paper.PAPERS_PONDERS
     ends = chain(paper.slow_runs(FAITHFUL), ponders, *controls.STARTS.values())
     return {stage for end in ends for stage in end.lineage()}

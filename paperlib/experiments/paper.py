@@ -13,7 +13,6 @@ from paperlib.config import (
     FIGURES,
     MODELS,
     PAPER,
-    PLAIN,
     PUBLISHED_SEEDS,
     ROW3,
     ROW4,
@@ -23,8 +22,6 @@ from paperlib.config import (
     DataConfig,
     Preset,
     RunConfig,
-    Stage,
-    in_stages,
 )
 from paperlib.experiments import Experiment
 from paperlib.report import analysis
@@ -124,20 +121,6 @@ SHOWN = {"n_equations": "depth == 2", "depth": "n_equations == 4"}
 
 FIRST = Experiment("figures", PUBLISHED_SEEDS)  # seen before the rules of C4 and C5 were written
 JUDGED = Experiment("figures", VERDICT_SEEDS)
-
-
-def _earlier(seed: int) -> RunConfig:
-    """`faithful`'s Ponder under the earlier recipe, which goes on to 1K/15K/15K from 1K/15K/0."""
-    model = replace(FAITHFUL.model, branch_scale=1.0, embedding_spread=0.3)
-    plain, stages = replace(PLAIN, betas=FAITHFUL.betas), []
-    for row in (None, ROW4, FIGURES):
-        run = plain.run("ponder", row)
-        cap = 12_000 if row else run.recipe.max_steps
-        stages.append(Stage(model, run.data, replace(run.recipe, rate=7e-4, max_steps=cap)))
-    return in_stages(stages, seed)
-
-
-EARLIER = [_earlier(seed) for seed in STUDY_SEEDS]
 BETA_SEARCH = [FAITHFUL.run("ponder", FIGURES, 100, beta) for beta in BETAS]
 PAPERS_PONDERS = [FAITHFUL.run("ponder", FIGURES, seed) for seed in PUBLISHED_SEEDS]
 
@@ -145,13 +128,8 @@ PAPERS_PONDERS = [FAITHFUL.run("ponder", FIGURES, seed) for seed in PUBLISHED_SE
 def ponders_by_preset(lab: Lab) -> dict[str, list[Run]]:
     """The Ponders of Figures 3 and 4: first those of the paper's model, and then the lab's own.
     Unless it chose its seeds, a lab that never trains has those that judge C4 and C5."""
-    found, published = {}, Lab()
-    if lab.preset is not FAITHFUL:
-        if all(runs := published.find(PAPERS_PONDERS)):
-            found["faithful"] = list(filter(None, runs))
-        else:
-            found["faithful, earlier recipe"] = published.obtain(EARLIER)
-    return found | {lab.preset.name: lab.runs("figures") if lab.chose_seeds else JUDGED.runs(lab)}
+    own = lab.runs("figures") if lab.chose_seeds else JUDGED.runs(lab)
+    return {"faithful": Lab().obtain(PAPERS_PONDERS), lab.preset.name: own}
 
 
 def _measure_halts(run: Run, count: int) -> pd.DataFrame:

@@ -72,12 +72,7 @@ def origin(lab: Lab, preset: str, runs: Iterable[Run]) -> str:
     counts = Counter((run.config.model, run.config.data) for run in runs).values()
     span = "–".join(dict.fromkeys(map(str, (min(counts), max(counts)))))
     seeds = f"{span} seed{'s' * (span != '1')}"
-    name, comma, recipe = preset.partition(",")
-    return (
-        lab.caption_for(seeds)
-        if preset == lab.preset.name
-        else f"{name} preset{comma}{recipe}, {seeds}"
-    )
+    return lab.caption_for(seeds) if preset == lab.preset.name else f"{preset} preset, {seeds}"
 
 
 def answer(text: str, caption: str) -> Markdown:
