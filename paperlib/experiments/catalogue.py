@@ -62,7 +62,7 @@ def shipped() -> dict[str, list[RunConfig]]:
 
 def slow() -> set[RunConfig]:
     """Runs that take hours, and their pretraining. Publishing takes them from `out/faithful`."""
-    ponders = paper.BETA_SEARCH + paper.PAPERS_PONDERS
+    ponders = paper.TWO_PRIORS + paper.BETA_SEARCH + paper.PAPERS_PONDERS
     ends = chain(paper.slow_runs(FAITHFUL), ponders, *controls.STARTS.values())
     return {stage for end in ends for stage in end.lineage()}
 

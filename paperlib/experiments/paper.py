@@ -3,6 +3,7 @@
 import random
 from dataclasses import replace
 from functools import cache, partial
+from itertools import product
 
 import pandas as pd
 
@@ -16,6 +17,7 @@ from paperlib.config import (
     PUBLISHED_SEEDS,
     ROW3,
     ROW4,
+    ROW5,
     STUDY_SEEDS,
     TABLE1,
     VERDICT_SEEDS,
@@ -38,10 +40,17 @@ TABLE = Experiment("table1", PUBLISHED_SEEDS)
 def slow_runs(preset: Preset) -> list[RunConfig]:
     """Table 1 under a preset that takes too long for five seeds, the most telling rows first.
     `faithful` has every cell on three seeds, and any other has Loop on three rows."""
-    rows = (ROW4, ROW3, TABLE1[0], TABLE1[4], TABLE1[1])
+    rows = (ROW4, ROW3, TABLE1[0], ROW5, TABLE1[1])
     if preset is not FAITHFUL:
         return [preset.run("loop", row) for row in rows[:3]]
     return [preset.run(kind, row, seed) for row in rows for kind in MODELS for seed in STUDY_SEEDS]
+
+
+# The rows that the paper's Ponder learns, under the strongest and the weakest prior.
+TWO_PRIORS = [
+    FAITHFUL.run("ponder", row, seed, beta)
+    for row, beta, seed in product((ROW4, ROW5), (0.1, 0.001), STUDY_SEEDS)
+]
 
 
 def is_full_size(config: RunConfig) -> bool:
