@@ -41,9 +41,7 @@ def plateau() -> pd.DataFrame:
         f"{kind.title()} on {setting_name(row)}": [FAITHFUL.run(kind, row, x) for x in STUDY_SEEDS]
         for row, kind in product((ROW3, ROW4), MODELS)
     }
-    found = (
-        (name, run) for name, each in (wanted | STARTS).items() for run in Lab().find(each) if run
-    )
+    found = ((name, run) for name, each in (wanted | STARTS).items() for run in Lab().obtain(each))
     curves = pd.concat(run.curve.assign(runs=name, seed=run.config.seed) for name, run in found)
     by_update = curves.groupby(["runs", "seed", "step"], sort=False, as_index=False)
     return by_update[["accuracy", "matching"]].mean()

@@ -1,6 +1,7 @@
 """Notebooks 02–05: the paper's own experiments, Table 1 and Figures 3 and 4, under each preset."""
 
 import random
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
@@ -167,12 +168,16 @@ PRIORS = [
 ]
 
 
+def beta_of(configs: Iterable[RunConfig]) -> str:
+    """Such as "β = 0.1", for the Ponders among `configs`."""
+    betas = (str(x.recipe.beta) for x in configs if x.model.kind == "ponder")
+    return "β = " + " or ".join(dict.fromkeys(betas))
+
+
 def name_of(experiment: Experiment, lab: Lab) -> str:
-    """Such as "β = 0.1"."""
-    recipes = [config.recipe for config in experiment.configs(lab)]
-    if recipes[0].regulariser == "linear":
-        return "the authors' regulariser"
-    return "β = " + " or ".join(dict.fromkeys(str(recipe.beta) for recipe in recipes))
+    configs = experiment.configs(lab)
+    is_linear = configs[0].recipe.regulariser == "linear"
+    return "the authors' regulariser" if is_linear else beta_of(configs)
 
 
 def mean_steps(table: pd.DataFrame, last: int) -> pd.DataFrame:
