@@ -283,11 +283,6 @@ class Preset:
     beta_tie: float = 0.0  # validation accuracies this close count as equal
     learns: bool = True  # False for a check of the code, whose numbers mean nothing
     max_operand: int | None = None  # the largest in pretraining; None: as in the chains
-    figures_beta: float | None = None  # replaces `betas` on 1K/15K/15K
-
-    def betas_for(self, setting: Setting | None) -> tuple[float, ...]:
-        is_figures = setting is not None and as_setting(setting) == FIGURES
-        return (self.figures_beta,) if is_figures and self.figures_beta else self.betas
 
     def run(
         self, kind: str, setting: Setting | None, seed: int = 0, beta: float | None = None
@@ -295,7 +290,7 @@ class Preset:
         """One cell's config; with no setting, its pretraining."""
         model, recipes = replace(self.model, kind=kind), [self.pretraining, self.fine_tuning]
         if kind == "ponder":
-            beta = self.betas_for(setting)[0] if beta is None else beta
+            beta = self.betas[0] if beta is None else beta
             recipes = [replace(each, beta=beta, max_epochs=self.ponder_epochs) for each in recipes]
         sums = replace(self.data, max_constant=self.max_operand or self.data.max_constant)
         stages = [Stage(model, sums, recipes[0])]
@@ -348,9 +343,8 @@ FAITHFUL = replace(
     fine_tuning=replace(
         _STABLE, target=0.8, max_steps=50_000, decay_share=0.2, min_decay=2000, validate_every=500
     ),
-    betas=(0.1,),
+    betas=(0.001,),  # the winner of `paper.BETA_SEARCH`
     max_operand=199,  # which is enough for every sum at depth 3
-    figures_beta=0.001,  # the winner of `paper.BETA_SEARCH`
 )
 
 _NARROW = ModelConfig(

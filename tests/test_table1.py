@@ -39,7 +39,7 @@ def test_table_1_has_the_runs_that_are_published(publish, count):
     assert [run.config for run in paper.table1_by_preset(Lab())["faithful"]] == TABLE[:count]
 
 
-def test_the_figures_alone_take_the_beta_that_won_its_search():
+def test_faithful_has_the_beta_that_won_its_search():
     winner = choose_beta(Lab().obtain(paper.BETA_SEARCH), FAITHFUL.beta_tie).config
     lab = Lab("faithful", seeds=winner.seed)
     assert lab.configs("figures") == lab.configs([("ponder", "1K/15K/15K")]) == [winner]

@@ -47,10 +47,10 @@ def slow_runs(preset: Preset) -> list[RunConfig]:
     return [preset.run(kind, row, seed) for row in rows for kind in MODELS for seed in STUDY_SEEDS]
 
 
-# The rows that the paper's Ponder learns, under the strongest and the weakest prior.
+# Table 1's Ponders, under the strongest and the weakest prior.
 TWO_PRIORS = [
     FAITHFUL.run("ponder", row, seed, beta)
-    for row, beta, seed in product((ROW4, ROW5), (0.1, 0.001), STUDY_SEEDS)
+    for row, beta, seed in product(TABLE1, (0.1, 0.001), STUDY_SEEDS)
 ]
 
 
@@ -155,7 +155,7 @@ def _measure_halts(run: Run, count: int) -> pd.DataFrame:
 
 def _under(rank: int, regulariser: str, run: RunConfig, preset: Preset) -> RunConfig:
     """With the preset's own β at rank 0, and the paper's others after it, in pretraining too."""
-    betas = list(dict.fromkeys([*preset.betas_for(FIGURES), *BETAS]))
+    betas = list(dict.fromkeys([*preset.betas, *BETAS]))
     prior = {"beta": betas[rank], "regulariser": regulariser}
     return varied(run, {"fresh": 0} | prior | {f"pretraining_{k}": x for k, x in prior.items()})
 

@@ -137,9 +137,8 @@ class Lab:
         for cell in cells:
             if not (isinstance(cell, tuple | list) and 2 <= len(cell) <= len(Cell._fields)):
                 raise ValueError(f'cells are a list like [("loop", "1K/0/0")]; {cell!r} is not one')
-            betas = self.preset.betas_for(Cell(*cell).setting)
             for seed in self.seeds:
-                runs = [Cell(*cell).config(self.preset, seed, beta) for beta in betas]
+                runs = [Cell(*cell).config(self.preset, seed, beta) for beta in self.preset.betas]
                 runs = [variants.varied(run, self.overrides, unused) for run in runs]
                 groups.append(list({run.recipe: run for run in runs[::-1]}.values())[::-1])
         variants.warn_of(unused)
