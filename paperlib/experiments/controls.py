@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from itertools import product
 
 import pandas as pd
 
@@ -37,10 +36,12 @@ STARTS = {
 def plateau() -> pd.DataFrame:
     """Validation accuracy and `matching` by update, for the published runs of `faithful` on
     1K/5K/0 and 1K/15K/0, and for those of `STARTS`."""
-    wanted = {
-        f"{kind.title()} on {setting_name(row)}": [FAITHFUL.run(kind, row, x) for x in STUDY_SEEDS]
-        for row, kind in product((ROW3, ROW4), MODELS)
-    }
+    wanted = {}
+    for row in (ROW3, ROW4):
+        on = f"on {setting_name(row)}"
+        for kind in MODELS:
+            wanted[f"{kind.title()} {on}"] = [FAITHFUL.run(kind, row, x) for x in STUDY_SEEDS]
+        wanted[f"Ponder {on}, β = 0.1"] = [FAITHFUL.run("ponder", row, x, 0.1) for x in STUDY_SEEDS]
     found = ((name, run) for name, each in (wanted | STARTS).items() for run in Lab().obtain(each))
     curves = pd.concat(run.curve.assign(runs=name, seed=run.config.seed) for name, run in found)
     by_update = curves.groupby(["runs", "seed", "step"], sort=False, as_index=False)
